@@ -1,0 +1,3 @@
+from betahat.cli import run
+
+run()

@@ -1,0 +1,85 @@
+"""The commands `fit` and `predict`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import betahat as bh
+from betahat.cli.options import DataPath, FormulaText, Model, Save, assignments
+from betahat.cli.output import Output
+from betahat.cli.reading import Reading, inputs
+from betahat.errors import BetahatError
+
+
+def fit(
+    data: DataPath,
+    formula: FormulaText,
+    /,
+    *,
+    save: Save = None,
+    model: Model = Model(),
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Fit a linear model and print its summary.
+
+    Examples:
+
+    ```
+    betahat fit example:marketing "sales ~ TV + radio + newspaper"
+    betahat fit example:penguins "body_mass_g ~ species * sex" --cov HC3 --json
+    betahat fit example:marketing "sales ~ TV * radio" --save model.json
+    ```
+    """
+    result = model.fit(formula, data, reading)
+    if save:
+        result.save(save)
+        inputs.append(str(save))
+    out.show(result)
+
+
+def predict(
+    model: Annotated[Path, Parameter(help="A fit stored by `--save`.")],
+    data: Annotated[str | None, Parameter(help="The new rows.", allow_leading_hyphen=True)] = None,
+    /,
+    *,
+    at: Annotated[
+        list[str] | None,
+        Parameter(help="Values in place of a file: `TV=100 radio=20,40`.", consume_multiple=True),
+    ] = None,
+    interval: Annotated[
+        Literal["confidence", "prediction"],
+        Parameter(help="An interval for the mean, or for one new observation."),
+    ] = "confidence",
+    level: Annotated[float, Parameter(help="The confidence level.")] = 0.95,
+    scale: Annotated[
+        Literal["model", "response"], Parameter(help="The scale for a transformed response.")
+    ] = "model",
+    keep: Annotated[list[str] | None, Parameter(help="A column to carry along.")] = None,
+    subset: Annotated[str | None, Parameter(help="Predict only where this holds.")] = None,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Predict from a saved fit.
+
+    Examples:
+
+    ```
+    betahat predict model.json --at TV=100 radio=20,40 --interval prediction
+    betahat predict model.json example:marketing --keep market -o predictions.csv
+    ```
+    """
+    if (data is None) == (at is None):
+        raise BetahatError("Give either a file of new rows or values such as --at TV=100.")
+    saved = bh.load(model)
+    inputs.append(str(model))
+    values = {
+        name: items[0] if len(items) == 1 else items for name, items in assignments(at).items()
+    }
+    new = values if data is None else reading.open(data)
+    options = {"level": level, "scale": scale, "keep": keep or list(values), "subset": subset}
+    wanted = None if interval == "confidence" else interval
+    out.show(saved.predict(new, interval=wanted, output=out.table_file, **options), streamed=True)

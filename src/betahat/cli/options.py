@@ -1,0 +1,67 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+import betahat as bh
+from betahat.cli.reading import Reading
+from betahat.errors import BetahatError
+
+DataPath = Annotated[
+    str,
+    Parameter(
+        help="A data file, `-` for standard input, or `example:marketing`.",
+        allow_leading_hyphen=True,
+    ),
+]
+FormulaText = Annotated[str, Parameter(help='The model, in quotes: `"y ~ x + log(z)"`.')]
+Seed = Annotated[int, Parameter(help="The seed of the random numbers.")]
+Save = Annotated[Path | None, Parameter(help="Store the fit here, for `betahat predict`.")]
+
+
+@Parameter(name="*", group=Group("Model", sort_key=1))
+@dataclass(frozen=True)
+class Model:
+    """The options of `lm`."""
+
+    weights: str | None = None
+    """A column or an expression such as `1/x^2`, taken as inverse variances."""
+    subset: str | None = None
+    """Use only the rows that meet this condition, such as `"age >= 18"`."""
+    cov: str | None = None
+    """The covariance: classical, HC0, HC1, HC2, HC3, CR1, CR2 or HAC."""
+    cluster: list[str] | None = None
+    """A column to cluster the errors by. Give it twice for two."""
+    lags: int | None = None
+    """For HAC, the number of lags."""
+    time: str | None = None
+    """For HAC, the column that orders the rows."""
+    level: float = 0.95
+    """The confidence level."""
+
+    def fit(self, formula: str, data: str, reading: Reading) -> bh.Fit:
+        return bh.lm(formula, reading.open(data), **vars(self))
+
+
+def assignments(pairs: Sequence[str] | None) -> dict[str, list[Any]]:
+    """`NAME=VALUE` or `NAME=VALUE,VALUE` arguments. A value is a number if it reads as one."""
+    values = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not (name.strip() and equals and text):
+            raise BetahatError(f"`{pair}` should be a name and a value, such as TV=100.")
+        values[name.strip()] = [_number_or_text(item.strip()) for item in text.split(",")]
+    return values
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,163 @@
+"""Columns of Polars, pandas, NumPy and plain Python as numbers or labels."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from betahat.arrays import Indices
+from betahat.data.block import Kind, Labels
+from betahat.errors import BetahatError
+
+_DAY = np.timedelta64(1, "D")
+
+
+class Deferred:
+    """A column converted a block at a time, because converting it whole would copy it."""
+
+    def __init__(self, original: Any, convert: Callable[[Any], NDArray[Any]]) -> None:
+        self._original, self._convert = original, convert
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        return self._convert(self._original[rows])
+
+
+class Column(NamedTuple):
+    """A column's values, which can be sliced, and what they stand for."""
+
+    values: NDArray[Any] | Labels | Deferred
+    kind: Kind
+
+
+def to_column(name: str, values: Any) -> Column:
+    """Convert one column, without a copy where its numbers can be read in place."""
+    if isinstance(values, pl.Series):
+        return _from_polars(name, values)
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiubMm":
+        if np.ma.isMaskedArray(values):
+            return _from_polars(name, to_series(name, values))
+        return _from_numpy(np.asarray(values))
+    if hasattr(values, "factorize") and hasattr(values, "dtype"):
+        return _from_pandas(name, values)
+    return _from_polars(name, to_series(name, values))
+
+
+def _from_numpy(values: NDArray[Any]) -> Column:
+    if values.dtype.kind in "Mm":
+        return Column(Deferred(values, _days), "date" if values.dtype.kind == "M" else "number")
+    return Column(values, "boolean" if values.dtype.kind == "b" else "number")
+
+
+def _days(times: NDArray[Any]) -> NDArray[Any]:
+    span = times - np.datetime64(0, "D") if times.dtype.kind == "M" else times
+    return np.asarray(span / _DAY)
+
+
+def _from_polars(name: str, series: pl.Series) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, (pl.Float64, pl.Int64)) or dtype.is_numeric():
+        if not series.has_nulls() and series.n_chunks() == 1 and type(dtype) in _IN_PLACE:
+            return Column(series.to_numpy(), "number")
+        return Column(Deferred(series, _polars_numbers), "number")
+    if dtype in (pl.Boolean, pl.Null):
+        return Column(Deferred(series, _polars_numbers), "boolean")
+    if dtype in (pl.Date, pl.Datetime, pl.Duration):
+        return Column(Deferred(series, _polars_days), "number" if dtype == pl.Duration else "date")
+    if isinstance(dtype, pl.Enum):
+        return Column(_labels(_codes(series), dtype.categories, declared=True), "text")
+    if dtype in (pl.String, pl.Categorical):
+        levels = series.unique().drop_nulls().cast(pl.String).sort()
+        return Column(_labels(_codes(series.cast(pl.Enum(levels))), levels), "text")
+    raise BetahatError(
+        f"The column `{name}` holds values of type {dtype}, which cannot enter a model. "
+        "Convert it to numbers, text or dates."
+    )
+
+
+_IN_PLACE = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
+_IN_PLACE |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
+
+
+def _polars_numbers(series: pl.Series) -> NDArray[Any]:
+    return (series if type(series.dtype) in _IN_PLACE else series.cast(pl.Float64)).to_numpy()
+
+
+def _polars_days(series: pl.Series) -> NDArray[Any]:
+    return _days(series.to_numpy())
+
+
+def _codes(series: pl.Series) -> Indices:
+    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _from_pandas(name: str, series: Any) -> Column:
+    array = getattr(series, "array", series)
+    if series.dtype == "category":
+        levels = pl.Series([_spell(level) for level in array.categories], dtype=pl.String)
+        return Column(_labels(array.codes.copy(), levels, declared=True), "text")
+    if series.dtype.kind in "fiub":
+        kind: Kind = "boolean" if series.dtype.kind == "b" else "number"
+        return Column(Deferred(array, _pandas_numbers), kind)
+    # Hashing first leaves only the distinct values to be looked at in Python.
+    codes, distinct = series.factorize()
+    values, kind = _from_polars(name, to_series(name, distinct.tolist()))
+    whole = values[:]
+    if isinstance(whole, Labels):
+        return Column(Labels(np.append(whole.codes, -1)[codes], whole.levels), kind)
+    return Column(np.append(whole, np.nan)[codes] if (codes < 0).any() else whole[codes], kind)
+
+
+def _pandas_numbers(array: Any) -> NDArray[Any]:
+    if array.dtype.kind in "iu" and not array.isna().any():
+        return np.asarray(array.to_numpy(dtype=array.dtype.numpy_dtype))
+    return np.asarray(array.to_numpy(dtype=float, na_value=np.nan))
+
+
+def _spell(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _labels(codes: Indices, levels: pl.Series, declared: bool = False) -> Labels:
+    """Labels in which spacing and Unicode form make no difference, and a blank is missing."""
+    tidy = tidy_text(levels)
+    if tidy.equals(levels) and not (tidy == "").any():
+        return Labels(codes, levels, declared)
+    distinct = tidy.filter(tidy != "").unique(maintain_order=True)
+    moved = _codes(tidy.cast(pl.Enum(distinct), strict=False))
+    return Labels(Labels(codes, levels).spread(moved, -1), distinct, declared)
+
+
+def tidy_text(text: pl.Series) -> pl.Series:
+    """The text in composed Unicode, trimmed, with single spaces."""
+    return text.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def to_series(name: str, values: Any) -> pl.Series:
+    """Any column as a Polars Series of its own type. A mixture of types becomes text."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()
+    elif isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiubU":
+        return pl.Series(name, np.array(values))
+    elif hasattr(values, "isna"):
+        values = [None if gap else item for item, gap in zip(values, values.isna(), strict=True)]
+    elif hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
+        return pl.Series(name, values)
+    return _from_items(name, values)
+
+
+def _from_items(name: str, values: Iterable[Any]) -> pl.Series:
+    items = [item.item() if isinstance(item, np.generic) else item for item in values]
+    items = [None if isinstance(item, float) and item != item else item for item in items]
+    types = {type(item) for item in items} - {type(None)}
+    if len(types) > 1 and types <= {bool, int, float}:
+        return pl.Series(name, [None if item is None else float(item) for item in items])
+    if len(types) > 1 and not all(issubclass(kind, datetime.date) for kind in types):
+        items = [None if item is None else _spell(item) for item in items]
+    return pl.Series(name, items, strict=False)

@@ -1,0 +1,181 @@
+"""The levels of a categorical variable: counted by blocks, ordered once, then applied."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from betahat.arrays import Array, Indices
+from betahat.data.block import Kind, Labels, Values
+from betahat.errors import BetahatError
+
+UNSEEN = -1
+_LARGEST_LOOKUP = 2**22
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def spell(value: float, kind: Kind = "number") -> str:
+    """A value as the user would write it."""
+    if kind == "boolean":
+        return "TRUE" if value else "FALSE"
+    if kind == "date":
+        moment = _EPOCH + datetime.timedelta(seconds=round(float(value) * 86400, 3))
+        return moment.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value) if isinstance(value, int) else f"{value + 0.0:.15g}"
+
+
+def text_to_numbers(text: pl.Series, kind: Kind = "number") -> Array:
+    """What each text stands for: a number, true or false, or an ISO date. NaN for any other."""
+    if kind == "date":
+        return np.array([_days(item) for item in text], float)
+    if kind == "boolean":
+        text = text.str.to_lowercase().replace({"true": "1", "false": "0"})
+    return text.cast(pl.Float64, strict=False).to_numpy()
+
+
+def _days(text: str) -> float:
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return np.nan
+    since = moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()) - _EPOCH
+    return since / datetime.timedelta(days=1)
+
+
+class Levels:
+    """The distinct values of a variable, in order. The first is a factor's reference.
+
+    Attributes:
+        values: The values: text, or the numbers that `labels` spells.
+        counts: How many rows have each.
+    """
+
+    def __init__(self, values: pl.Series, counts: Indices, kind: Kind) -> None:
+        self.values, self.counts, self.kind = values, counts, kind
+        self._last: tuple[pl.Series | None, Indices] = (None, counts)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        if self.kind == "text":
+            return tuple(self.values)
+        labels = tuple(spell(value, self.kind) for value in self.values)
+        return labels if len(set(labels)) == len(labels) else tuple(map(repr, self.values))
+
+    def reordered(self, order: Sequence[int]) -> Levels:
+        return Levels(self.values.gather(order), self.counts[list(order)], self.kind)
+
+    def codes(self, values: Values) -> Indices:
+        """Each row's place among the levels, or `UNSEEN`."""
+        if not isinstance(values, Labels):
+            if self.kind != "text":
+                return self._number_codes(values)
+            distinct, codes = np.unique(values, return_inverse=True)
+            values = Labels(codes, pl.Series(map(spell, distinct.tolist()), dtype=pl.String))
+        known, places = self._last  # the blocks of a table share their labels
+        if known is not values.levels:
+            places = np.append(self._places(values.levels), UNSEEN)
+            self._last = values.levels, places
+        return places.take(values.codes)
+
+    def _places(self, text: pl.Series) -> Indices:
+        if self.kind != "text":
+            return self._number_codes(text_to_numbers(text, self.kind))
+        coded = text.cast(self._enum, strict=False).to_physical()
+        return coded.cast(pl.Int64).fill_null(UNSEEN).to_numpy()
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.values)
+
+    @cached_property
+    def _sorted(self) -> tuple[NDArray[Any], Indices, Indices | None]:
+        """The numbers in order, their places, and for compact whole numbers a direct lookup."""
+        numbers = self.values.to_numpy()
+        order = np.argsort(numbers)
+        low, high = numbers[order[[0, -1]]].tolist()
+        lookup = None
+        if high - low < _LARGEST_LOOKUP and abs(high) < 2**53 and (numbers % 1 == 0).all():
+            lookup = np.zeros(int(high - low) + 1, np.intp)
+            lookup[(numbers - low).astype(np.intp)] = np.arange(len(numbers))
+        return numbers, order, lookup
+
+    def _number_codes(self, values: NDArray[Any]) -> Indices:
+        numbers, order, lookup = self._sorted
+        if lookup is None:
+            nearest = order.take(np.searchsorted(numbers[order], values), mode="clip")
+        else:
+            with np.errstate(invalid="ignore"):
+                nearest = lookup.take(values.astype(np.intp) - int(numbers[order[0]]), mode="clip")
+        return np.where(numbers.take(nearest) == values, nearest, UNSEEN)
+
+
+class Tally:
+    """How many rows have each value of a variable. Tallies add over blocks."""
+
+    def __init__(self, values: Values) -> None:
+        self.declared = isinstance(values, Labels) and values.declared
+        if isinstance(values, Labels):
+            distinct, counts = (
+                values.levels,
+                np.bincount(values.codes, minlength=len(values.levels)),
+            )
+        else:
+            numbers, counts = np.unique(values, return_counts=True)
+            wide = {"f": np.float64, "u": np.uint64}.get(numbers.dtype.kind, np.int64)
+            distinct = pl.Series(numbers.astype(wide) + 0)  # adding zero drops the sign of -0.0
+        self._parts = [(distinct, counts)]
+
+    def __add__(self, other: Tally) -> Tally:
+        for distinct, counts in other._parts:
+            if distinct is self._parts[-1][0]:
+                counts = counts + self._parts.pop()[1]
+            self._parts.append((distinct, counts))
+        # Waiting until the parts outgrow the total keeps the cost of merging linear.
+        if sum(len(counts) for _, counts in self._parts) > 2 * len(self._parts[0][1]) + 2**18:
+            self._merge()
+        return self
+
+    def _merge(self) -> None:
+        if len(self._parts) > 1:
+            frames = [pl.DataFrame({"value": part[0], "rows": part[1]}) for part in self._parts]
+            merged = pl.concat(frames, how="vertical_relaxed")
+            merged = merged.group_by("value", maintain_order=True).sum()
+            self._parts = [(merged["value"], merged["rows"].to_numpy())]
+
+    def levels(self, name: str, kind: Kind) -> Levels:
+        """The values that occur: as declared, or else sorted, text ignoring case."""
+        self._merge()
+        values, counts = self._parts[0]
+        values, counts = values.filter(counts > 0), counts[counts > 0]
+        if values.dtype.is_float() and (values.abs() > 2**53).any():
+            raise BetahatError(
+                f"The numbers in `{name}` are too long to be told apart. Store them as text."
+            )
+        if not self.declared:
+            if values.dtype == pl.String:
+                keys = pl.DataFrame(
+                    [values.str.to_lowercase().alias("lower"), values.alias("text")]
+                )
+                order = keys.select(pl.arg_sort_by("lower", "text", descending=[False, True]))
+            else:
+                order = values.arg_sort().to_frame()
+            values, counts = values.gather(order.to_series()), counts[order.to_series().to_numpy()]
+        return Levels(values, counts, "text" if values.dtype == pl.String else kind)
+
+
+def case_twins(levels: Levels) -> list[str]:
+    """The first levels that differ only in letter case, if any do."""
+    if levels.kind != "text":
+        return []
+    lower = levels.values.str.to_lowercase()
+    repeated = lower.filter(lower.is_duplicated())
+    return levels.values.filter(lower == repeated[0]).to_list() if len(repeated) else []

@@ -1,0 +1,43 @@
+"""Whatever the user gives as `data`, as a source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from betahat.data.source import Source
+from betahat.data.table import Table
+from betahat.errors import BetahatError
+
+# A path, a pandas, Polars or Arrow table, a LazyFrame, a Dask DataFrame, or a dict of columns.
+Data = Any
+
+
+def as_source(data: Data) -> Source:
+    """The source for a file, a table or a dict of columns."""
+    if isinstance(data, pl.DataFrame):
+        return Table.from_polars(data)
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, (str, os.PathLike)):
+        from betahat.data.read import read
+
+        table = Table.from_polars(read(data))
+        table.files = (os.path.abspath(data),)
+        return table
+    if isinstance(data, Mapping):
+        return Table.from_mapping(data)
+    library = type(data).__module__.partition(".")[0]
+    if hasattr(data, "columns") and hasattr(data, "iloc") and library != "dask":
+        return Table.from_pandas(data)
+    if library == "pyarrow" and hasattr(data, "column_names"):
+        return Table(data.column_names, data.column, data.num_rows)
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
+        return Table.from_polars(pl.DataFrame(data))
+    raise BetahatError(
+        "The data must be a path, a pandas, Polars or Arrow table, or a dict of columns, "
+        f"not a {type(data).__name__}."
+    )

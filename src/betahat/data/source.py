@@ -1,0 +1,106 @@
+"""Rows that a function can be mapped over. Tables, streams and clusters differ only in how."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from betahat.data.block import Block, Kind
+from betahat.data.parallel import add
+from betahat.errors import BetahatError, suggestion
+
+T = TypeVar("T")
+
+# A first column with no name, such as R's row names. It is never part of `.` in a formula.
+ROW_NAMES = ""
+
+
+def block_size(columns: int) -> int:
+    """Rows in a block: enough to hide Python's overhead, and few enough to stay in cache."""
+    return min(max(2**20 // max(columns, 1), 2**11), 2**15)
+
+
+def _loosely(name: str) -> str:
+    import unicodedata
+
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+
+
+class Source(ABC):
+    """A table of any size. Select its columns, then map or reduce over blocks of its rows.
+
+    Attributes:
+        names: All the columns, selected or not.
+        kinds: What each selected column holds, under the name it was asked for by.
+        height: The number of rows, if it is known without a pass.
+        borrowed: Whether the numbers lie in the user's arrays, which may change.
+        notes: What was decided in reading.
+        files: The files that the rows come from, which no output may replace.
+    """
+
+    names: Sequence[str]
+    kinds: Mapping[str, Kind]
+    height: int | None = None
+    borrowed = False
+    notes: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @abstractmethod
+    def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
+        """The same rows, with `names` in each block's `columns` and `keep` in its `kept`."""
+
+    @abstractmethod
+    def head(self, size: int) -> Block:
+        """The first rows, at most `size` of them."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], T], size: int) -> Iterator[T]:
+        """The function of each block, in order. There is always a block, though it may be empty."""
+
+    def reduce(
+        self, function: Callable[[Block], T], size: int, merge: Callable[[T, T], T] = add
+    ) -> T:
+        """The function of each block, merged in order. `merge` must be associative."""
+        return functools.reduce(merge, self.map(function, size))
+
+    @functools.cached_property
+    def _exact(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, or the only one that differs from it just in case or spaces."""
+        if name in self._exact:
+            return name
+        alike = self._alike.get(_loosely(name), [])
+        return alike[0] if len(alike) == 1 else None
+
+    @functools.cached_property
+    def _alike(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self.names:
+            alike.setdefault(_loosely(name), []).append(name)
+        return alike
+
+    def resolve(self, name: Any) -> str:
+        """As `find`, with an error that suggests the nearest name."""
+        if not isinstance(name, str):
+            raise BetahatError(f"A column is chosen by its name, not by a {type(name).__name__}.")
+        if (found := self.find(name)) is None:
+            raise BetahatError(self.no_column(name))
+        return found
+
+    def no_column(self, name: str) -> str:
+        return f"There is no column `{name}`. {suggestion(name, filter(None, self.names))}".strip()
+
+
+def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    """An option that takes a name or several, as a tuple."""
+    if names is None or isinstance(names, str):
+        return () if names is None else (names,)
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise BetahatError(
+            f"Give a name or a list of names, not a {type(names).__name__} of values."
+        )
+    return tuple(names)

@@ -1,0 +1,112 @@
+"""A table in memory as a source."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from betahat.data.block import Block, Labels, Values
+from betahat.data.columns import Column, to_column, to_series
+from betahat.data.parallel import thread_map
+from betahat.data.source import Source
+from betahat.errors import BetahatError
+
+T = TypeVar("T")
+
+# Up to this many cells (32 MB) are copied, so that later edits to the user's table do not matter.
+_MOST_COPIED = 2**22
+
+
+class Table(Source):
+    """Named columns of equal length, each converted when it is first selected."""
+
+    height: int
+
+    def __init__(self, names: Sequence[str], fetch: Callable[[str], Any], height: int) -> None:
+        self.names, self.height, self.kinds = names, height, {}
+        self._fetch = fetch
+        self._converted: dict[str, Column] = {}
+        self._columns: dict[str, Any] = {}
+        self._kept: pl.DataFrame | None = None
+
+    @classmethod
+    def from_polars(cls, frame: pl.DataFrame) -> Table:
+        return cls(frame.columns, frame.clone().get_column, frame.height)
+
+    @classmethod
+    def from_pandas(cls, frame: Any) -> Table:
+        frame = frame.copy(deep=False)
+        names = frame.columns.tolist()
+        if not all(isinstance(name, str) for name in names):
+            frame.columns = names = [str(name) for name in names]
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise BetahatError(f"More than one column is called `{twice}`. Rename them.")
+        return cls(names, frame.__getitem__, len(frame))
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[Any, Any]) -> Table:
+        """A single value stands for a whole column."""
+        columns = {str(name): values for name, values in mapping.items()}
+        lengths = {name: _length(name, values) for name, values in columns.items()}
+        sized = {length: name for name, length in lengths.items() if length is not None}
+        if len(sized) > 1:
+            (one, first), (other, second), *_ = sized.items()
+            raise BetahatError(
+                f"The columns differ in length: `{first}` has {one} values and `{second}` has "
+                f"{other}. Give each a value for every row."
+            )
+        height = next(iter(sized), 1 if columns else 0)
+        columns |= {name: [columns[name]] * height for name in lengths if lengths[name] is None}
+        return cls(list(columns), columns.__getitem__, height)
+
+    def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Table:
+        table = object.__new__(Table)
+        small = self.height * len(names) <= _MOST_COPIED
+        converted, columns, kinds = dict(self._converted), {}, {}
+        for name in names:
+            if (actual := self.resolve(name)) not in converted:
+                values, kind = to_column(actual, self._fetch(actual))
+                if small and not isinstance(values, Labels):
+                    values = values[:].copy()
+                converted[actual] = Column(values, kind)
+            columns[name], kinds[name] = converted[actual]
+        kept = [to_series(name, self._fetch(self.resolve(name))) for name in dict.fromkeys(keep)]
+        table.__dict__ = self.__dict__ | {
+            "_converted": converted,
+            "_columns": columns,
+            "_kept": pl.DataFrame(kept) if kept else None,
+            "kinds": kinds,
+            "borrowed": self.borrowed or not small,
+        }
+        return table
+
+    def block(self, start: int, size: int) -> Block:
+        """At most `size` rows from `start`."""
+        rows = slice(start, min(start + size, self.height))
+        columns: dict[str, Values] = {name: values[rows] for name, values in self._columns.items()}
+        return Block(
+            start, rows.stop - start, columns, None if self._kept is None else self._kept[rows]
+        )
+
+    def head(self, size: int) -> Block:
+        return self.block(0, size)
+
+    def map(self, function: Callable[[Block], T], size: int) -> Iterator[T]:
+        if self.height <= size:
+            return iter([function(self.block(0, size))])
+        starts = range(0, self.height, size)
+        return thread_map(lambda start: function(self.block(start, size)), starts)
+
+
+def _length(name: str, values: Any) -> int | None:
+    """A column's length, or None for a single value."""
+    if isinstance(values, (str, bytes)) or not hasattr(values, "__len__"):
+        return None
+    if np.ndim(values) != 1 if hasattr(values, "ndim") else isinstance(values, (Mapping, set)):
+        raise BetahatError(f"The column `{name}` must be a flat list or array of values.")
+    return len(values)

@@ -1,0 +1,127 @@
+"""Writing files whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from betahat.errors import BetahatError
+
+PathLike = str | os.PathLike[str]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow")
+_PREVIEW_ROWS = 10
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:  # a pipe or a device cannot be replaced
+                yield device
+            return
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BetahatError(
+            f"`{os.fspath(path)}` could not be written: {error.strerror or error}. "
+            "Check the folder and its free space."
+        ) from None
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def check_not_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse to write over a file that is being read, under any of its names."""
+    output = os.path.expanduser(output)
+    for name in inputs if os.path.isfile(output) else ():
+        if os.path.exists(name) and os.path.samefile(name, output):
+            raise BetahatError(f"`{output}` is also an input. Choose another name for the output.")
+
+
+def write_table(path: PathLike, parts: Iterable[pl.DataFrame]) -> None:
+    """Write a table a part at a time, in the format that the file's suffix names."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in TABLE_SUFFIXES:
+        raise BetahatError(f"Name the table's file with one of {', '.join(TABLE_SUFFIXES)}.")
+    with atomic(path) as file:
+        if suffix in (".csv", ".tsv"):
+            separator = "\t" if suffix == ".tsv" else ","
+            for place, part in enumerate(parts):
+                _inert(part).write_csv(file, include_header=not place, separator=separator)
+            return
+        import tempfile
+
+        # Polars cannot append to these formats, but it can stream many files into one.
+        with tempfile.TemporaryDirectory() as folder:
+            files = []
+            for place, part in enumerate(parts):
+                files.append(Path(folder, f"{place}.arrow"))
+                part.write_ipc(files[-1])
+            whole = pl.scan_ipc(files)
+            (whole.sink_parquet if suffix == ".parquet" else whole.sink_ipc)(file)
+
+
+def _inert(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with no cell that a spreadsheet would run as a formula."""
+
+    def as_text(text: pl.Series) -> pl.Series:
+        return text.cast(pl.String).str.replace(_FORMULA_START, "'$1")
+
+    columns = [
+        column.cast(pl.List(pl.String)).list.join(", ") if column.dtype == pl.List else column
+        for column in table
+    ]
+    texts = (pl.String, pl.Categorical, pl.Enum)
+    inert = pl.DataFrame(
+        [as_text(column) if column.dtype in texts else column for column in columns]
+    )
+    inert.columns = as_text(pl.Series(table.columns)).to_list()
+    return inert
+
+
+def collect(parts: Iterable[pl.DataFrame], output: PathLike | None) -> pl.DataFrame:
+    """A table with a row for each row of the data: whole, or its first rows once it is written."""
+    if output is None:
+        return pl.concat(parts)
+    first: list[pl.DataFrame] = []
+
+    def watched() -> Iterator[pl.DataFrame]:
+        for part in parts:
+            if sum(map(len, first)) < _PREVIEW_ROWS:
+                first.append(part.head(_PREVIEW_ROWS))
+            yield part
+
+    write_table(output, watched())
+    return pl.concat(first).head(_PREVIEW_ROWS)
+
+
+def written_note(output: PathLike | None) -> list[str]:
+    """The note that goes with a table that `collect` wrote."""
+    if output is None:
+        return []
+    return [f"Every row is in `{os.fspath(output)}`. The table here has only the first few."]

@@ -1,0 +1,1 @@
+"""Formulas: text becomes terms, and terms with columns become blocks of X."""

@@ -1,0 +1,220 @@
+"""The columns that a formula's terms make, with R's treatment coding."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Indices
+from betahat.data.block import Kind
+from betahat.data.levels import Levels
+from betahat.errors import BetahatError
+from betahat.formula import functions
+from betahat.formula.evaluate import Learned
+from betahat.formula.syntax import Node
+from betahat.formula.terms import Formula, Term, term_name
+from betahat.linalg.matrix import Matrix
+
+MOST_COLUMNS = 10_000
+# Up to this many indicators, BLAS on a block of zeros and ones beats sums by group.
+_MOST_DENSE_CELLS = 12
+
+
+class CodedTerm(NamedTuple):
+    """A term and its columns.
+
+    Attributes:
+        skips: For each variable, 1 if it is a factor whose reference level has no column.
+        widths: For each variable, its number of columns.
+        columns: The term's places in X. The first variable varies fastest.
+    """
+
+    name: str
+    variables: Term
+    skips: tuple[int, ...]
+    widths: tuple[int, ...]
+    columns: range
+
+
+def is_categorical(variable: Node, kinds: Mapping[str, Kind]) -> bool:
+    bare = variable.bare()
+    return kinds[bare.value] == "text" if bare.form == "name" else bare.is_call(*functions.FACTORS)
+
+
+class Design:
+    """Everything that turns a table's columns into those of X, fixed at the fit.
+
+    Attributes:
+        formula: The expanded formula.
+        kinds: What each column of the data held.
+        learned: The means, polynomials and knots.
+        levels: Each categorical variable's levels, by the variable's code.
+        terms: The terms, without the intercept.
+        names: The names of the columns of X.
+        anchor: The columns that sum to one by construction, if any do.
+        dense_at: The places of the dense columns in each block of [X y].
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        kinds: Mapping[str, Kind],
+        learned: Learned,
+        levels: Mapping[str, Levels],
+        most_columns: int = MOST_COLUMNS,
+    ) -> None:
+        self.formula, self.kinds, self.learned, self.levels = formula, kinds, learned, levels
+        self.terms = _code_terms(formula, levels)
+        width = self.terms[-1].columns.stop if self.terms else int(formula.intercept)
+        _check_width(self.terms, width, most_columns)
+        names = ["Intercept"] if formula.intercept else []
+        for term in self.terms:
+            names += self._column_names(term)
+        self.names = tuple(names)
+        if len(set(names)) < width:
+            twice = Counter(names).most_common(1)[0][0]
+            raise BetahatError(f"Two columns of the model are called `{twice}`. Rename one.")
+        self.anchor = range(1) if formula.intercept else self._indicators()
+        self._sparse = (
+            [term for term in self.terms if self._cells(term) > _MOST_DENSE_CELLS] if levels else []
+        )
+        self._dense = [term for term in self.terms if term not in self._sparse]
+        self.dense_at: Indices | slice = slice(None)
+        if self._sparse:
+            coded = np.concatenate([term.columns for term in self._sparse])
+            self.dense_at = np.setdiff1d(np.arange(width + 1), coded)
+        self.dense_width = width + 1 - sum(len(term.columns) for term in self._sparse)
+
+    @property
+    def response(self) -> str:
+        return self.formula.response.label if self.formula.response else ""
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns of the data that a prediction needs."""
+        nodes = (*self.formula.variables, *self.formula.offsets)
+        return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+
+    def _column_names(self, term: CodedTerm) -> list[str]:
+        if len(term.variables) == 1 and term.variables[0].form == "name" and not self.levels:
+            return [term.name]
+        parts = []
+        for variable, skip in zip(term.variables, term.skips, strict=True):
+            if variable.code in self.levels:
+                marks = [f"[{label}]" for label in self.levels[variable.code].labels[skip:]]
+            elif width := functions.basis_width(variable):
+                marks = [f"[{place + 1}]" for place in range(width)]
+            else:
+                marks = [""]
+            parts.append([variable.label + mark for mark in marks])
+        return [":".join(reversed(names)) for names in product(*reversed(parts))]
+
+    def _indicators(self) -> range:
+        for term in self.terms:
+            if not any(term.skips) and all(v.code in self.levels for v in term.variables):
+                return term.columns
+        return range(0)
+
+    def _cells(self, term: CodedTerm) -> int:
+        pairs = zip(term.variables, term.widths, strict=True)
+        return math.prod(width for variable, width in pairs if variable.code in self.levels)
+
+    def matrix(self, values: Mapping[str, Any], y: Array, shift: Array | None = None) -> Matrix:
+        """A block of [X y] less `shift`, from each variable's numbers or level codes."""
+        dense = np.empty((self.dense_width, len(y)))
+        by = [0.0] * len(dense) if shift is None else shift[self.dense_at].tolist()
+        place = int(self.formula.intercept)
+        dense[:place] = 1
+        for term in self._dense:
+            if len(term.variables) == 1 and term.variables[0].code not in self.levels:
+                columns = values[term.variables[0].code]
+            else:
+                columns = reduce(_interact, self._factors_of(term, values))
+            for column in (columns,) if columns.ndim == 1 else columns:
+                np.subtract(column, by[place], out=dense[place])
+                place += 1
+        np.subtract(y, by[place], out=dense[place])
+        return Matrix(dense, self.dense_at, self._coded(values, len(y)) if self._sparse else None)
+
+    def _factors_of(self, term: CodedTerm, values: Mapping[str, Any]) -> list[Any]:
+        """Each variable's own columns, whose products are the term's."""
+        return [
+            values[variable.code] == np.arange(skip, skip + width)[:, None]
+            if variable.code in self.levels
+            else np.atleast_2d(values[variable.code])
+            for variable, skip, width in zip(term.variables, term.skips, term.widths, strict=True)
+        ]
+
+    def _coded(self, values: Mapping[str, Any], n: int) -> Any:
+        """The wide categorical terms, in which a row has one entry for each numeric column."""
+        from scipy.sparse import csr_array
+
+        all_places, all_entries = [], []
+        for term in self._sparse:
+            places, entries, stride = np.full((1, n), term.columns.start), np.ones((1, n)), 1
+            for variable, skip, width in zip(term.variables, term.skips, term.widths, strict=True):
+                value = values[variable.code]
+                if variable.code in self.levels:
+                    places = places + stride * np.maximum(value - skip, 0)
+                    entries = entries * (value >= skip)
+                else:
+                    places = np.concatenate([places + stride * step for step in range(width)])
+                    entries = _interact(entries, np.atleast_2d(value))
+                stride *= width
+            all_places.append(places)
+            all_entries.append(entries)
+        places, entries = np.concatenate(all_places).T, np.concatenate(all_entries).T
+        starts = np.arange(n + 1) * places.shape[1]
+        return csr_array((entries.ravel(), places.ravel(), starts), (n, len(self.names) + 1))
+
+
+def _interact(fast: Any, slow: Any) -> Any:
+    """Every product of a column of `fast` and one of `slow`."""
+    return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])
+
+
+def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTerm, ...]:
+    """R's rule: a factor drops its first level if the rest of its term lies in an earlier term.
+
+    Without an intercept, the first factor keeps every level.
+    """
+    coded = []
+    holders: dict[str, set[int]] = {}
+    start, spanned = int(formula.intercept), formula.intercept
+    for place, term in enumerate(formula.terms):
+        skips, widths = [], []
+        for variable in term:
+            if variable.code in levels:
+                rest = [holders.get(other.code, set()) for other in term if other is not variable]
+                skips.append(int(spanned and (not rest or bool(set.intersection(*rest)))))
+                widths.append(len(levels[variable.code]) - skips[-1])
+                spanned = True
+            else:
+                skips.append(0)
+                widths.append((variable.form == "call" and functions.basis_width(variable)) or 1)
+        for variable in term if levels else ():
+            holders.setdefault(variable.code, set()).add(place)
+        columns = range(start, start + math.prod(widths))
+        coded.append(CodedTerm(term_name(term), term, tuple(skips), tuple(widths), columns))
+        start = columns.stop
+    return tuple(coded)
+
+
+def _check_width(terms: tuple[CodedTerm, ...], width: int, most: int) -> None:
+    if not width:
+        raise BetahatError("The model has no columns. Add a term, or keep the intercept.")
+    if width > most:
+        widest = max(terms, key=lambda term: math.prod(term.widths))
+        count = math.prod(widest.widths)
+        cause = (
+            f"`{widest.name}` alone makes {count:,}. Drop it, or merge its levels."
+            if count > 1
+            else "Use fewer terms, or a penalised fit such as `lasso`."
+        )
+        raise BetahatError(f"The model has {width:,} columns, and the limit is {most:,}. {cause}")

@@ -1,0 +1,120 @@
+"""The functions that a formula may call, and their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import suggestion
+from betahat.formula.syntax import Node
+from betahat.wording import listing
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceiling": np.ceil,
+    "as.numeric": np.positive,
+    "offset": np.positive,
+}
+PAIRWISE: dict[str, Callable[..., Any]] = {"pmin": np.minimum, "pmax": np.maximum}
+FACTORS = ("factor", "C", "as.factor")
+MOMENTS = ("mean", "sd", "center", "scale")
+SPLINES = ("ns", "bs")
+
+# Each function's parameters in order, and how many of them are required.
+_SIGNATURES: dict[str, tuple[tuple[str, ...], int]] = {
+    **dict.fromkeys((*ELEMENTWISE, *MOMENTS, "I", "is.na"), (("x",), 1)),
+    **dict.fromkeys(PAIRWISE, (("x", "y"), 2)),
+    **dict.fromkeys(FACTORS, (("x", "ref"), 1)),
+    "log": (("x", "base"), 1),
+    "ifelse": (("test", "yes", "no"), 3),
+    "poly": (("x", "degree", "raw"), 1),
+    "ns": (("x", "df", "knots", "Boundary.knots"), 1),
+    "bs": (("x", "df", "knots", "degree", "Boundary.knots"), 1),
+}
+
+
+def arguments(call: Node) -> dict[str, Node]:
+    """A call's arguments by the names of their parameters."""
+    if call.value == "c":
+        raise call.span.error("`c()` lists values only after %in%, or as a spline's knots.")
+    if call.value not in _SIGNATURES:
+        hint = suggestion(call.value.removeprefix("np."), _SIGNATURES)
+        raise call.span.error(f"There is no function `{call.value}`. {hint}")
+    parameters, required = _SIGNATURES[call.value]
+    positions = (name for name in parameters if name not in call.marks)
+    bound: dict[str, Node] = {}
+    for keyword, child in zip(call.marks, call.children, strict=True):
+        name = keyword or next(positions, "")
+        if name not in parameters or name in bound:
+            raise child.span.error(f"`{call.value}` takes only {listing(parameters)}, once each.")
+        bound[name] = child
+    if absent := [name for name in parameters[:required] if name not in bound]:
+        raise call.span.error(f"`{call.value}` needs a value for {listing(absent)}.")
+    return bound
+
+
+def literal(node: Node) -> float:
+    """The value of a number written out, with or without a sign."""
+    if node.form == "unary" and node.value in "+-":
+        return literal(node.children[0]) * (-1 if node.value == "-" else 1)
+    if node.form != "number":
+        raise node.span.error("This must be a number written out, or TRUE or FALSE.")
+    return float({"TRUE": "1", "FALSE": "0"}.get(node.value, node.value))
+
+
+def listed(node: Node) -> tuple[Node, ...]:
+    """The items of `c(...)`, or the node alone."""
+    return node.children if node.is_call("c") else (node,)
+
+
+def whole(given: dict[str, Node], name: str, default: int, least: int, most: int) -> int:
+    """A whole-number argument, such as a degree."""
+    if name not in given:
+        return default
+    value = literal(given[name])
+    if not (least <= value <= most and value.is_integer()):
+        raise given[name].span.error(f"`{name}` must be a whole number from {least} to {most}.")
+    return int(value)
+
+
+def polynomial_form(call: Node) -> tuple[int, bool]:
+    """The degree of a `poly` term, and whether it is raw."""
+    given = arguments(call)
+    return whole(given, "degree", 1, 1, 30), "raw" in given and bool(literal(given["raw"]))
+
+
+def spline_form(call: Node) -> tuple[int, int]:
+    """The degree of a spline, and the number of its inner knots."""
+    given = arguments(call)
+    degree = whole(given, "degree", 3, 1, 10)
+    fewest = degree if call.value == "bs" else 1
+    df = whole(given, "df", fewest, fewest, 200)
+    return degree, len(listed(given["knots"])) if "knots" in given else df - fewest
+
+
+def basis_width(variable: Node) -> int | None:
+    """The number of columns of a polynomial or a spline; None for any other variable."""
+    if variable.is_call("poly"):
+        return polynomial_form(variable)[0]
+    if not variable.is_call(*SPLINES):
+        return None
+    degree, inner = spline_form(variable)
+    return inner + (degree if variable.value == "bs" else 1)
+
+
+def learns(node: Node) -> bool:
+    """Whether this call learns something from the data."""
+    return node.is_call(*MOMENTS, *SPLINES) or (
+        node.is_call("poly") and not polynomial_form(node)[1]
+    )

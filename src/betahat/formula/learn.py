@@ -1,0 +1,123 @@
+"""What terms learn from the data (means, polynomials, knots), fixed once and reused to predict.
+
+As in R, a term learns from every row where its own argument has a value, before `subset` or
+missing values elsewhere remove any.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.data.block import Block
+from betahat.data.summaries import Numbers, Passes, moments, quantiles, together
+from betahat.formula import functions
+from betahat.formula.evaluate import Learned, evaluate_numbers
+from betahat.formula.syntax import Node
+
+
+def learners(nodes: Iterable[Node]) -> list[Node]:
+    """The calls within `nodes` that learn from the data."""
+    calls = (part for node in nodes if node.children for part in node.walk())
+    return list(dict.fromkeys(filter(functions.learns, calls)))
+
+
+def learn(calls: list[Node], learned: dict[str, tuple[float, ...]]) -> Passes[None]:
+    """Add what each of `calls` learns to `learned`, inner calls first."""
+    while pending := [call for call in calls if call.code not in learned]:
+        ready = [c for c in pending if all(i.code in learned for i in learners(c.children))]
+        found = yield from together([_learn(call, dict(learned)) for call in ready])
+        learned |= {call.code: tuple(map(float, v)) for call, v in zip(ready, found, strict=True)}
+
+
+def learned_length(call: Node) -> int:
+    """How many numbers a call learns."""
+    if call.value == "poly":
+        return 3 + 2 * functions.polynomial_form(call)[0]
+    return 2 + (functions.spline_form(call)[1] if call.value in functions.SPLINES else 0)
+
+
+def _finite(argument: Node, learned: Learned, block: Block) -> Array:
+    values = evaluate_numbers(argument, block, learned)
+    finite = np.isfinite(values)
+    return values if finite.all() else values[finite]
+
+
+def _learn(call: Node, learned: Learned) -> Passes[Iterable[float]]:
+    argument = functions.arguments(call)["x"]
+    numbers = partial(_finite, argument, learned)
+    if call.value in functions.SPLINES:
+        return (yield from _knots(call, numbers))
+    found = yield from moments(numbers)
+    if not found.n:
+        raise argument.span.error("This has no values: every row is missing.")
+    if call.value in ("mean", "center"):
+        return found.mean, 0.0
+    if found.low == found.high:
+        raise argument.span.error(f"This never varies, so `{call.value}` cannot use it.")
+    if call.value != "poly":
+        return found.mean, found.sd
+    return (yield from _recurrence(call, numbers, found.mean, found.sd))
+
+
+class _Triangle:
+    """The R of some rows' QR factorisation. Two add by stacking."""
+
+    def __init__(self, rows: Array) -> None:
+        self.r = np.linalg.qr(np.pad(rows, ((0, rows.shape[1]), (0, 0))), mode="r")
+
+    def __add__(self, other: _Triangle) -> _Triangle:
+        return _Triangle(np.vstack([self.r, other.r]))
+
+
+def _recurrence(call: Node, numbers: Numbers, centre: float, spread: float) -> Passes[list[float]]:
+    """The three-term recurrence, from the factor of the powers (Golub and Welsch 1969)."""
+    degree = functions.polynomial_form(call)[0]
+    triangle = yield lambda block: _Triangle(
+        np.vander((numbers(block) - centre) / spread, degree + 1, increasing=True)
+    )
+    r = triangle.r * np.sign(triangle.r.diagonal())[:, None]
+    if (r.diagonal() <= 1e-10 * np.linalg.norm(r, axis=0)).any():
+        raise call.span.error("There are too few distinct values for this degree. Lower it.")
+    a = np.diff(r.diagonal(1) / r.diagonal()[:-1], prepend=0)
+    b = r.diagonal()[1:] / r.diagonal()[:-1]
+    return [centre, spread, 1 / r[0, 0], *np.column_stack([a, b]).ravel()]
+
+
+def _knots(call: Node, numbers: Numbers) -> Passes[list[float]]:
+    """The boundary knots, and inner ones at evenly spaced quantiles, unless they are given."""
+    given = functions.arguments(call)
+    inner, ends = (
+        sorted(map(functions.literal, functions.listed(given[name]))) if name in given else None
+        for name in ("knots", "Boundary.knots")
+    )
+    if ends is not None and len(ends) != 2:
+        raise given["Boundary.knots"].span.error("Give two boundary knots, as c(low, high).")
+    low, high = ends or (-np.inf, np.inf)
+    if inner is None or ends is None:
+        count = functions.spline_form(call)[1] if inner is None else 0
+        within = partial(_within, numbers, low, high)
+        found = yield from quantiles(within, np.linspace(0, 1, count + 2).tolist())
+        low, high = ends or found[[0, -1]]
+        inner = _off_the_boundary(found[1:-1], low, high) if inner is None else inner
+    if not (np.isfinite([low, high]).all() and low < high and all(low < k < high for k in inner)):
+        raise call.span.error(
+            "The knots must lie strictly inside the range of the values. Lower `df` or give `knots`."
+        )
+    return [low, *inner, high]
+
+
+def _within(numbers: Numbers, low: float, high: float, block: Block) -> Array:
+    values = numbers(block)
+    return values[(low <= values) & (values <= high)]
+
+
+def _off_the_boundary(knots: Array, low: float, high: float) -> list[float]:
+    """Ties can put a knot on the boundary. As in R, it moves an eighth of the way to the next."""
+    if (inside := knots[(low < knots) & (knots < high)]).size:
+        knots = np.where(knots == low, low + (inside[0] - low) / 8, knots)
+        knots = np.where(knots == high, high - (high - inside[-1]) / 8, knots)
+    return list(knots)

@@ -1,0 +1,1 @@
+"""The triangular factor: accumulate, merge, solve and refine. Arrays in, arrays out."""

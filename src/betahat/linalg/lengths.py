@@ -1,0 +1,36 @@
+"""The squared length of each row of MB, which is a leverage or a variance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from betahat.arrays import Array, Indices
+from betahat.linalg.matrix import Matrix
+
+
+class RowLengths:
+    """‖mB‖² for each row m of a block, at a cost that does not grow with a factor's levels.
+
+    For a row with dense part d and sparse part s, let the columns of Q span the dense rows of B.
+    Then ‖mB‖² = ‖mBQ‖² + sWsᵀ with W = B(I − QQᵀ)Bᵀ: a few columns, and a few entries of W.
+    """
+
+    def __init__(self, b: Array, dense_at: Indices | slice) -> None:
+        self._b = b
+        self._within = np.empty((0, 0))
+        if not isinstance(dense_at, slice):
+            q = np.linalg.qr(b[dense_at].T)[0]
+            self._b = b @ q
+            rest = b - self._b @ q.T
+            self._within = rest @ rest.T
+
+    def __call__(self, block: Matrix) -> Array:
+        product = block.dot(self._b)
+        lengths: Array = np.einsum("ij,ij->j", product, product)
+        if block.sparse is not None and block.n:
+            # A design gives every row the same number of entries: one for each coded term.
+            places = block.sparse.indices.reshape(block.n, -1).T
+            entries = block.sparse.data.reshape(block.n, -1).T
+            for place, entry in zip(places, entries, strict=True):
+                lengths += entry * np.einsum("ij,ij->j", self._within[place, places], entries)
+        return lengths

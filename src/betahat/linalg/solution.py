@@ -1,0 +1,116 @@
+"""The least-squares solution, read off the factor of [X y]."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Mask, frozen
+from betahat.linalg.factor import FAST_AMPLIFICATION, Factor, factorize, rounding_error
+from betahat.linalg.matrix import Blocks
+from betahat.linalg.refine import refine
+from betahat.linalg.shift import Shift
+
+# The careful route alone loses about ε times the amplification. Refinement wins that back, and
+# is worth its pass when three digits are at stake.
+_REFINE_AMPLIFICATION = 1e3
+_NEARLY_PERFECT = 1e6
+# A pass over so few cells costs little, so it is made for the sake of even one more digit.
+_SMALL_TABLE = 2**17
+_SMALL_AMPLIFICATION = 20.0
+_ESTIMABLE = 1e-8
+
+
+class Solution(NamedTuple):
+    """The regression of the last column of M = [X y] on the others, in the shifted columns M̃.
+
+    With θ = (β̃, −1), a row m̃ of the data has m̃θ = −residual, and a row whose y is zero has
+    m̃θ = prediction. So any linear function of β, with its constant, is a row too.
+
+    Attributes:
+        factor: The factor of M̃. Its last pivot is zero for a perfect fit.
+        shift: The shift from M to M̃.
+        theta: θ, with zero for an aliased column.
+        beta: The coefficients of X, with zero for an aliased column.
+        rss: The residual sum of squares.
+    """
+
+    factor: Factor
+    shift: Shift
+    theta: Array
+    beta: Array
+    rss: float
+
+    @classmethod
+    def of(cls, factor: Factor, shift: Shift) -> Solution:
+        theta = factor.inverse[:, -1] / -factor.inverse[-1, -1]
+        beta = shift.coefficients(theta)[:-1]
+        return cls(factor, shift, frozen(theta), frozen(beta), float(factor.r[-1, -1] ** 2))
+
+    @property
+    def kept(self) -> Mask:
+        """Whether each column of X is estimated rather than aliased."""
+        return self.factor.independent[:-1]
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.factor.r.diagonal()[:-1]))
+
+    @property
+    def perfect(self) -> bool:
+        """Whether the residuals are only rounding error."""
+        return not self.factor.r[-1, -1]
+
+    @property
+    def basis(self) -> Array:
+        """B, such that Q = M̃B is an orthonormal basis for X. Its row for y is zero."""
+        columns = self.factor.inverse[:, :-1]
+        return columns if self.rank == len(self.beta) else columns[:, self.kept]
+
+    @property
+    def coordinates(self) -> Array:
+        """QᵀM̃: every column in that basis. The last, Qᵀỹ, holds the effects."""
+        return self.factor.r[:-1][self.kept]
+
+    def is_noise(self, squares: float) -> bool:
+        """Whether a sum of squares is no more than the rounding error in y."""
+        response = np.eye(len(self.theta), 1, 1 - len(self.theta))
+        return bool(squares <= rounding_error(self.factor, self.shift, response)[0] ** 2)
+
+    def null_space(self) -> tuple[Array, Array]:
+        """N, a column for each aliased one, with M̃N = 0; and the slack in that equation.
+
+        A row m̃ is estimable when |m̃N| ≤ ‖m̃B‖·slack.
+        """
+        aliased = np.flatnonzero(~self.kept)
+        null = self.factor.inverse[:, aliased]
+        if not aliased.size:
+            return null, np.empty(0)
+        lengths = np.linalg.norm(self.factor.r[:, aliased], axis=0)
+        return null, _ESTIMABLE * lengths + rounding_error(self.factor, self.shift, null)
+
+
+def solve(cross: Array, n: int, blocks: Blocks, shift: Shift) -> Solution:
+    """Least squares from the `cross`-products of n shifted rows, which `blocks` can pass over."""
+    small = n * len(cross) <= _SMALL_TABLE
+    limit = np.full(len(cross), _SMALL_AMPLIFICATION if small else FAST_AMPLIFICATION)
+    limit[-1] = FAST_AMPLIFICATION
+    factor, careful = factorize(cross, blocks, shift, limit)
+    first = Solution.of(factor, shift)
+    if not (careful and (small or _needs_refining(first))):
+        return first
+    theta, correction, rss = refine(factor.r, first.basis, first.theta, blocks)
+    beta = shift.exact_coefficients(theta, correction)[:-1]
+    theta = theta + correction
+    r = factor.r.copy()
+    r[:, -1] = r[:, :-1] @ theta[:-1]
+    r[-1, -1] = 0 if first.perfect else rss**0.5
+    return Solution(Factor.of(r), shift, frozen(theta), frozen(beta), rss)
+
+
+def _needs_refining(solution: Solution) -> bool:
+    *columns, response = solution.factor.amplification
+    return bool(
+        solution.perfect or response > _NEARLY_PERFECT or max(columns) > _REFINE_AMPLIFICATION
+    )

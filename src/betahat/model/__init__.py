@@ -1,0 +1,1 @@
+"""Fitting: from a formula and data to a `Fit`, which predicts, updates and saves."""

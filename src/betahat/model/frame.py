@@ -1,0 +1,197 @@
+"""Which rows of a block a model uses, and its variables' values on them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Indices, Mask
+from betahat.data.block import Block, Labels, is_missing
+from betahat.errors import BetahatError
+from betahat.formula.evaluate import Learned, evaluate, evaluate_numbers
+from betahat.formula.syntax import Node
+from betahat.wording import counted, listing
+
+
+class Census(NamedTuple):
+    """What became of the rows. Censuses add over blocks.
+
+    Attributes:
+        missing: For each column, the dropped rows in which it had no value.
+        log_weights: Σ log wᵢ, for the likelihood.
+    """
+
+    used: int = 0
+    outside: int = 0
+    weightless: int = 0
+    incomplete: int = 0
+    missing: Counter[str] = Counter()  # noqa: RUF012
+    log_weights: float = 0.0
+
+    def __add__(self, other: Any) -> Census:  # type: ignore[override]
+        return Census(*(a + b for a, b in zip(self, other, strict=True)))
+
+    def missing_by_column(self) -> str:
+        counts = (f"`{name}` ({count:,})" for name, count in self.missing.most_common())
+        return listing(counts, quote="")
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.incomplete:
+            notes.append(
+                f"Dropped {self.incomplete:,} of {counted(self.used + self.incomplete, 'row')} "
+                f"for missing values in {self.missing_by_column()}."
+            )
+        if self.weightless:
+            notes.append(f"Left out {counted(self.weightless, 'row')} of weight zero.")
+        return notes
+
+    def check_some_used(self) -> None:
+        if self.used:
+            return
+        if self.incomplete:
+            raise BetahatError(
+                f"No rows are left: every one has a missing value, in {self.missing_by_column()}. "
+                "Leave out the columns that are mostly missing."
+            )
+        if self.weightless:
+            raise BetahatError("No rows are left: every weight is zero. Check the weights.")
+        if self.outside:
+            raise BetahatError("No rows meet the `subset` condition. Check its values' spelling.")
+        raise BetahatError("The table has no rows. Give data with at least one.")
+
+
+class Frame(NamedTuple):
+    """The rows of a block that are used.
+
+    Attributes:
+        used: Their places in the block; None if all are used.
+        values: Each variable's numbers or labels on them, by the variable's code.
+        checksum: Changes if the block's numbers do.
+    """
+
+    used: Indices | None
+    values: dict[str, Any]
+    weights: Array | None
+    census: Census
+    checksum: list[float]
+
+
+class Framing(NamedTuple):
+    """What a model reads from each row. A row that lacks any of it is dropped.
+
+    Attributes:
+        numeric: The variables that give one number a row.
+        others: Those that give labels or several columns, and columns such as a cluster's ID.
+        observed: Whether the rows have a response. It is then the first of `numeric`.
+    """
+
+    numeric: tuple[Node, ...]
+    others: tuple[Node, ...]
+    weights: Node | None
+    subset: Node | None
+    learned: Learned
+    observed: bool = True
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for node in (*self.numeric, *self.others, self.weights, self.subset) if node]
+
+    def frame(self, block: Block) -> Frame:
+        values: dict[str, Any] = {}
+        suspects, checksum = [], []
+        for node in self.others:
+            values[node.code] = evaluate(node, block, self.learned)
+        nodes = (*self.numeric, self.weights) if self.weights else self.numeric
+        for node in nodes:
+            values[node.code] = evaluate_numbers(node, block, self.learned)
+        with np.errstate(all="ignore"):
+            for node in (*nodes, *self.others):
+                # A finite sum clears a whole column in one sweep.
+                if math.isfinite(total := _total(values[node.code])):
+                    checksum.append(total)
+                else:
+                    suspects.append(node)
+        if not (suspects or self.weights or self.subset):
+            return Frame(None, values, None, Census(block.size), checksum)
+        keep, census = self._sift(block, values, suspects)
+        used = None if census.used == block.size else np.flatnonzero(keep)
+        if used is not None:
+            values = {code: _take(value, used) for code, value in values.items()}
+        weights = values[self.weights.code] if self.weights else None
+        if weights is not None:
+            census = census._replace(log_weights=float(np.log(weights).sum()))
+        checksum += [census.used, *(_total(values[node.code]) for node in suspects)]
+        return Frame(used, values, weights, census, checksum)
+
+    def _sift(
+        self, block: Block, values: Mapping[str, Any], suspects: list[Node]
+    ) -> tuple[Mask, Census]:
+        """The rows to keep. A value that is not finite, and not merely missing, is an error."""
+        keep = np.ones(block.size, bool)
+        if self.subset:
+            keep = _condition(self.subset, evaluate_numbers(self.subset, block, self.learned))
+        within = present = int(np.count_nonzero(keep))
+        if self.weights:
+            keep = keep & (values[self.weights.code] != 0)
+            present = int(np.count_nonzero(keep))
+        unusable = {node: _unusable(values[node.code]) & keep for node in suspects}
+        gaps: dict[str, Any] = {}
+        for node, rows in unusable.items():
+            for name in node.columns():
+                gaps[name] = gaps.get(name, False) | (rows & is_missing(block.columns[name]))
+        for rows in gaps.values():
+            keep &= ~rows
+        for node, rows in unusable.items():
+            if (rows := rows & keep).any():
+                raise _not_finite(node, values[node.code], block, int(rows.argmax()))
+        if self.weights and (negative := (values[self.weights.code] < 0) & keep).any():
+            row = int(negative.argmax())
+            raise BetahatError(
+                f"The weight `{self.weights.label}` is negative in row {block.start + row + 1} "
+                f"({values[self.weights.code][row]:g}). Correct it, or use 0 to leave a row out."
+            )
+        used = int(np.count_nonzero(keep))
+        missing = +Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+        return keep, Census(used, block.size - within, within - present, present - used, missing)
+
+
+def _total(value: Any) -> float:
+    if isinstance(value, Labels):
+        return 0.0 if value.codes.min(initial=0) >= 0 else math.nan
+    return float(np.add.reduce(value, None))
+
+
+def _take(value: Any, rows: Indices) -> Any:
+    return value[rows] if isinstance(value, Labels) else value.take(rows, axis=-1)
+
+
+def _unusable(value: Any) -> Any:
+    if isinstance(value, Labels):
+        return is_missing(value)
+    return ~np.isfinite(value) if value.ndim == 1 else ~np.isfinite(value).all(axis=0)
+
+
+def _condition(subset: Node, truth: Array) -> Mask:
+    if ((truth != 0) & (truth != 1) & ~np.isnan(truth)).any():
+        raise subset.span.error("`subset` must be true or false in each row, as age > 18 is.")
+    return np.asarray(truth == 1)
+
+
+def _not_finite(node: Node, value: Array, block: Block, row: int) -> BetahatError:
+    state = "infinite" if np.isinf(value[..., row]).any() else "undefined"
+    where = f"`{node.label}` is {state} in row {block.start + row + 1}"
+    if node.form == "name":
+        return BetahatError(f"{where}. Correct that value, or make it missing.")
+    columns = {name: block.columns[name] for name in node.columns()}
+    inputs = (f"`{k}` is {v[row]:g}" for k, v in columns.items() if not isinstance(v, Labels))
+    logged = any(part.is_call("log", "log2", "log10") for part in node.walk())
+    remedy = "A log needs positive values: use log1p for counts" if logged else "Change the term"
+    return BetahatError(
+        f"{where}, where {listing(inputs, quote='') or 'it is computed'}. "
+        f"{remedy}, or leave such rows out with `subset`."
+    )

@@ -1,0 +1,201 @@
+"""Saving and loading fits. `docs/saved-fits.md` describes the format."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, cast, get_args
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.block import Kind
+from betahat.data.levels import Levels
+from betahat.data.write import PathLike, check_not_input
+from betahat.formula import functions
+from betahat.formula.design import MOST_COLUMNS, Design, is_categorical
+from betahat.formula.learn import learned_length, learners
+from betahat.formula.parser import parse
+from betahat.formula.terms import Formula
+from betahat.linalg.factor import Factor
+from betahat.linalg.shift import Shift
+from betahat.linalg.solution import Solution
+from betahat.model.covariance import covariance_from_saved
+from betahat.model.fit import Fit
+from betahat.model.response import response_scale
+from betahat.model.saved import Saved, read_document, require, write_document
+from betahat.model.support import Extent, Support
+
+# For each kind of model, the module whose `from_saved` builds it.
+_MODULES = {"lm": __name__}
+
+
+def save(fit: Fit, path: PathLike) -> None:
+    """See `Fit.save`."""
+    check_not_input(path, fit.rows.source.files if fit.rows else ())
+    write_document(path, fit.model, fit.to_saved())
+
+
+def load(path: PathLike) -> Any:
+    """Read a saved fit. It predicts and tests as the original did, but has no rows.
+
+    The file is only ever parsed: nothing in it is run.
+    """
+
+    def build(saved: Saved) -> Any:
+        require((model := saved.get("model", str)) in _MODULES, "model")
+        return importlib.import_module(_MODULES[model]).from_saved(saved)
+
+    return read_document(path, build)
+
+
+def fit_to_saved(fit: Fit) -> dict[str, Any]:
+    solution = fit.solution
+    return {
+        "design": design_to_saved(fit.design),
+        "method": fit.method,
+        "n": fit.n,
+        "weights": fit.weights.code if fit.weights else None,
+        "log_weights": fit.log_weights,
+        "level": fit.level,
+        "notes": fit.caveats,
+        "coefficients": solution.beta,
+        "rss": solution.rss,
+        "shift": solution.shift.by,
+        "theta": solution.theta,
+        "factor": solution.factor.r[np.triu_indices(len(solution.theta))],
+        "constant": fit.constant,
+        "covariance": fit.covariance.to_saved(),
+        "support": fit.support._asdict(),
+    }
+
+
+def from_saved(saved: Saved) -> Fit:
+    return Fit(**fit_fields(saved))
+
+
+def fit_fields(saved: Saved) -> dict[str, Any]:
+    """The fields that every kind of `Fit` has."""
+    design = design_from_saved(saved.part("design"))
+    solution = _solution(saved, design)
+    n, level = saved.get("n", int), saved.number("level")
+    require(max(solution.rank, 1) <= n < 2**63, "n")
+    require(0 < level < 1, "level")
+    require(method := saved.get("method", str), "method")
+    require("constant" not in saved or solution.rank, "constant")
+    return {
+        "design": design,
+        "solution": solution,
+        "covariance": covariance_from_saved(saved.part("covariance"), solution.rank),
+        "n": n,
+        "constant": saved.array("constant", solution.rank) if "constant" in saved else None,
+        "method": method,
+        "weights": parse(saved.get("weights", str)) if "weights" in saved else None,
+        "log_weights": saved.number("log_weights"),
+        "level": level,
+        "caveats": saved.texts("notes"),
+        "saved_support": support_from_saved(saved.part("support"), design),
+    }
+
+
+def _solution(saved: Saved, design: Design) -> Solution:
+    width = len(design.names) + 1
+    triangle = saved.array("factor", width * (width + 1) // 2)
+    r: Array = np.zeros((width, width))
+    r[np.triu_indices(width)] = triangle
+    factor = Factor.of(r)
+    require((r.diagonal() >= 0).all() and np.isfinite(factor.amplification).all(), "factor")
+    shift = Shift.of(saved.array("shift", width), design.anchor)
+    theta, beta = saved.array("theta", width), saved.array("coefficients", width - 1)
+    solution = Solution(factor, shift, theta, beta, saved.number("rss"))
+    # The parts are redundant, so an edit to any one of them shows.
+    sizes = np.abs(theta) + shift.anchor * (np.abs(shift.by) @ np.abs(theta))
+    require(
+        (np.abs(shift.coefficients(theta)[:-1] - beta) <= 1e-9 * sizes[:-1]).all(), "coefficients"
+    )
+    require(
+        theta[-1] == -1
+        and (
+            np.abs(r @ theta) <= 1e-9 * np.abs(r) @ np.abs(theta) + 1e-9 * np.linalg.norm(r[:, -1])
+        )[:-1].all(),
+        "factor",
+    )
+    require(
+        solution.rss >= 0
+        and (solution.perfect or np.isclose(r[-1, -1] ** 2, solution.rss, 1e-9, 0)),
+        "rss",
+    )
+    return solution
+
+
+def support_from_saved(saved: Saved, design: Design) -> Support:
+    part = saved.part("extents")
+    require(set(part.names()) <= set(design.predictors), "extents")
+    extents = {name: Extent(*part.array(name, 4, finite=False).tolist()) for name in part.names()}
+    scale = response_scale(design)
+    terms = len(scale.residual_terms(np.zeros(1))) if scale else 0
+    smearing = saved.array("smearing", terms, finite=False)
+    return Support(extents, saved.number("leverage"), tuple(smearing.tolist()))
+
+
+def design_to_saved(design: Design) -> dict[str, Any]:
+    formula = design.formula
+    return {
+        "response": formula.response.code if formula.response else None,
+        "intercept": formula.intercept,
+        "terms": [[variable.code for variable in term] for term in formula.terms],
+        "offsets": [offset.code for offset in formula.offsets],
+        "columns": design.names,
+        "kinds": dict(design.kinds),
+        "learned": dict(design.learned),
+        "levels": {
+            code: {"kind": levels.kind, "values": levels.values.to_list(), "counts": levels.counts}
+            for code, levels in design.levels.items()
+        },
+    }
+
+
+def design_from_saved(saved: Saved, most_columns: int = MOST_COLUMNS) -> Design:
+    codes = [Saved({"terms": term}).texts("terms") for term in saved.get("terms", list)]
+    require(all(codes), "terms")
+    response, offsets = parse(saved.get("response", str)), tuple(map(parse, saved.texts("offsets")))
+    terms = tuple(tuple(map(parse, term)) for term in codes)
+    formula = Formula(response, terms, saved.get("intercept", bool), offsets)
+    nodes = [response, *formula.variables, *offsets]
+    for call in (part for node in nodes for part in node.walk() if part.form == "call"):
+        if call.value != "c":
+            functions.arguments(call)
+    kinds = {name: _kind(saved.part("kinds"), name) for name in saved.part("kinds").names()}
+    require(all(name in kinds for node in nodes for name in node.columns()), "kinds")
+    part = saved.part("learned")
+    learned = {code: tuple(part.array(code, None).tolist()) for code in part.names()}
+    for call in learners(nodes):
+        values = part.array(call.code, learned_length(call))
+        ordered = (np.diff(values) >= 0).all() and values[0] < values[1] and values[-2] < values[-1]
+        require(call.value not in functions.SPLINES or ordered, "learned")
+    factors = [node.code for node in formula.variables if is_categorical(node, kinds)]
+    levels = {code: _levels(saved.part("levels").part(code)) for code in factors}
+    design = Design(formula, kinds, learned, levels, most_columns)
+    require(design.names == saved.texts("columns"), "columns")
+    return design
+
+
+def _kind(saved: Saved, name: str) -> Kind:
+    require((kind := saved.get(name, str)) in get_args(Kind), name)
+    return cast(Kind, kind)
+
+
+def _levels(saved: Saved) -> Levels:
+    kind, items = _kind(saved, "kind"), saved.get("values", list)
+    if kind == "text":
+        values = pl.Series(saved.texts("values"), dtype=pl.String)
+    else:
+        numbers = saved.array("values", None)
+        whole = all(type(item) is int for item in items)  # long IDs must not be rounded
+        values = pl.Series(
+            np.array(items, np.uint64 if numbers.max(initial=0) >= 2**63 else np.int64)
+            if whole
+            else numbers
+        )
+    require(values.n_unique() == len(values) > 1, "levels")
+    return Levels(values, saved.array("counts", len(values)).astype(np.int64), kind)

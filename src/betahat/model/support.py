@@ -1,0 +1,79 @@
+"""Where a fit's data lie: what `predict` keeps of the rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Mask
+from betahat.data.block import Labels
+from betahat.data.summaries import Gathered, Moments
+from betahat.linalg.lengths import RowLengths
+from betahat.model.response import response_scale
+from betahat.model.rows import Batch
+from betahat.model.sandwich import LEVERAGE_ONE
+
+if TYPE_CHECKING:
+    from betahat.model.fit import Fit
+
+_TOLERANCE = 1e-8
+
+
+class Extent(NamedTuple):
+    """A numeric column over the rows used."""
+
+    low: float
+    high: float
+    mean: float
+    sd: float
+
+
+class Support(NamedTuple):
+    """A summary of the rows used.
+
+    Attributes:
+        extents: One for each numeric column that a prediction needs.
+        leverage: The largest xᵀ(XᵀWX)⁻¹x of any row, leaving aside rows of leverage 1.
+        smearing: The mean of each of the response scale's `residual_terms`.
+    """
+
+    extents: dict[str, Extent]
+    leverage: float
+    smearing: tuple[float, ...]
+
+    def beyond(self, batch: Batch, leverage: Array) -> Mask:
+        """Whether each row lies outside a column's range, or has more leverage than any had."""
+        outside = leverage > self.leverage * (1 + _TOLERANCE)
+        for name, extent in self.extents.items():
+            if not isinstance(values := batch.column(name), Labels):
+                outside |= (values < extent.low) | (values > extent.high)
+        return outside
+
+
+def measure_support(fit: Fit) -> Support:
+    """One pass over a fit's rows."""
+    design, theta = fit.design, fit.solution.theta
+    names = [name for name in design.predictors if design.kinds[name] != "text"]
+    lengths = RowLengths(fit.solution.basis, design.dense_at)
+    scale = response_scale(design)
+
+    def measure(batch: Batch) -> tuple[list[Moments], Gathered[float], Array]:
+        columns = (np.asarray(batch.column(name), float) for name in names)
+        leverage = lengths(batch.matrix)
+        weighted = leverage if batch.frame.weights is None else leverage * batch.frame.weights
+        largest = leverage.max(where=weighted < LEVERAGE_ONE, initial=0)
+        terms = scale.residual_terms(-batch.matrix.dot(theta)).sum(axis=1) if scale else np.empty(0)
+        return (
+            [Moments(values[np.isfinite(values)]) for values in columns],
+            Gathered([largest]),
+            terms,
+        )
+
+    found, largest, terms = fit.require_rows("This").reduce(measure)
+    extents = {
+        name: Extent(each.low, each.high, each.mean, each.sd)
+        for name, each in zip(names, found, strict=True)
+        if each.n
+    }
+    return Support(extents, float(max(largest)), tuple((terms / fit.n).tolist()))

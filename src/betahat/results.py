@@ -1,0 +1,159 @@
+"""The shape that every result shares: a table, notes, plain data, and printing."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat import display, wording
+from betahat.arrays import Array
+from betahat.display import Section
+from betahat.errors import check_fraction
+
+ESTIMATE_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+
+
+class Result:
+    """What every function returns. Subclasses are frozen dataclasses, with `repr=False`.
+
+    Attributes:
+        table: The numbers, as a Polars DataFrame.
+        notes: Sentences on anything that needs a look.
+    """
+
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+
+    def sections(self) -> Iterator[Section]:
+        """The paragraphs and tables that print above the notes."""
+        yield self.table
+
+    def _values(self) -> dict[str, Any]:
+        """What `to_dict` holds besides the table and notes: the fields not marked `repr=False`."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in fields if field.repr}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result in plain JSON types. A table is a list of rows, and NaN is None."""
+        values = self._values() | {"table": self.table, "notes": self.notes}
+        return {name: plain(value) for name, value in values.items()}
+
+    def to_pandas(self) -> Any:
+        """The table as a pandas DataFrame. PyArrow is not needed."""
+        import pandas
+
+        return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
+
+    def __repr__(self) -> str:
+        return display.as_text(self.sections(), self.notes)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.sections(), self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Titled(Result):
+    """A result that is a table under a heading."""
+
+    title: str
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        yield self.table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Test(Result):
+    """An F test or, where `df_denom` is infinite, a chi-squared test.
+
+    Attributes:
+        estimates: What was tested, as an estimate table. Without it, `table` is the test's row.
+    """
+
+    __test__ = False  # pytest would otherwise collect this class from users' test modules
+
+    title: str
+    statistic: float
+    df: float
+    df_denom: float
+    p_value: float
+    notes: tuple[str, ...] = ()
+    estimates: pl.DataFrame | None = dataclasses.field(default=None, repr=False)
+
+    @cached_property
+    def table(self) -> pl.DataFrame:  # type: ignore[override]
+        if self.estimates is not None:
+            return self.estimates
+        names = ("statistic", "df", "df_denom", "p_value")
+        return pl.DataFrame({name: [float(getattr(self, name))] for name in names})
+
+    @property
+    def summary(self) -> str:
+        """The test in one line."""
+        chi_squared = math.isinf(self.df_denom)
+        dfs = [self.df] if chi_squared else [self.df, self.df_denom]
+        statistic = f"{self.statistic:.2f}" if self.statistic >= 1 else None
+        return (
+            f"{'Chi-squared' if chi_squared else 'F'} = "
+            f"{statistic or wording.number(self.statistic, 3)} "
+            f"on {' and '.join(map(wording.amount, dfs))} df, {wording.p_clause(self.p_value)}"
+        )
+
+    def sections(self) -> Iterator[Section]:
+        yield f"{self.title}\n{self.summary}"
+        if self.estimates is not None:
+            yield self.estimates
+
+
+def f_test(title: str, statistic: float, df: int, df_denom: float, **rest: Any) -> Test:
+    """The `Test` of an F statistic."""
+    p_value = float(special.fdtrc(df, df_denom, statistic))
+    return Test(title, float(statistic), df, df_denom, p_value, **rest)
+
+
+def t_quantile(level: float, df: float | Array) -> Any:
+    """The multiple of a standard error that makes a two-sided interval."""
+    return -special.stdtrit(df, (1 - check_fraction("level", level)) / 2)
+
+
+def estimate_table(
+    terms: Sequence[str], estimate: Array, std_error: Array, df: float | Array, level: float = 0.95
+) -> pl.DataFrame:
+    """Estimates with their t tests against zero and their confidence intervals."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = estimate / std_error
+    margin = t_quantile(level, df) * std_error
+    p_value = 2 * special.stdtr(df, -np.abs(statistic))
+    columns = (estimate, std_error, statistic, p_value, estimate - margin, estimate + margin)
+    return pl.DataFrame(
+        [pl.Series("term", terms, pl.String), *map(pl.Series, ESTIMATE_COLUMNS, columns)]
+    )
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types of JSON, which has no NaN or infinity: those become None."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, pl.DataFrame):
+        return plain(value.to_dicts())
+    if isinstance(value, Mapping):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple, pl.Series)):
+        return [plain(item) for item in value]
+    return str(value)
