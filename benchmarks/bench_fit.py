@@ -82,7 +82,7 @@ def race_awkward():
     yield Race(
         "fit, 700,000 × 13, weights",
         partial(errors, formula, weighted, weights="w"),
-        {"polars-ds": (partial(polars_ds, weighted, weights="w"), 2)},
+        {"fixest": (R(f"se(feols({formula}, d, weights = ~w))", weighted, ("fixest",)), 2)},
     )
     gaps = frame.with_columns(
         frame[name].clone().scatter(rng.integers(len(frame), size=7000), None)

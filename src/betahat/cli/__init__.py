@@ -21,6 +21,27 @@ if TYPE_CHECKING:
 COMMANDS = {
     "fit": "fitting:fit",
     "predict": "fitting:predict",
+    "explore": "exploring:explore",
+    "explain": "questions:explain",
+    "what-if": "questions:what_if",
+    "optimize": "optimizing:optimize",
+    "anova": "inference:anova",
+    "test": "inference:test",
+    "compare": "inference:compare",
+    "means": "means:means",
+    "bootstrap": "resampling:bootstrap",
+    "check": "diagnostics:check",
+    "influence": "diagnostics:influence",
+    "cv": "selection:cv",
+    "select": "selection:select",
+    "lasso": "penalized:lasso",
+    "ridge": "penalized:ridge",
+    "gls": "correlated:gls",
+    "iv": "correlated:iv",
+    "adjust": "causal:adjust",
+    "effect": "causal:effect",
+    "table": "presenting:table",
+    "report": "presenting:report",
 }
 
 _HELP = """Linear regression from a table and a formula.

@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import betahat as bh
+from betahat.cli.opening import inputs
 from betahat.cli.options import DataPath, FormulaText, Model, Save, assignments
 from betahat.cli.output import Output
-from betahat.cli.reading import Reading, inputs
+from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 from betahat import display
-from betahat.cli.reading import inputs
+from betahat.cli.opening import inputs
 from betahat.data.write import TABLE_SUFFIXES, check_not_input, write_table, write_text
 from betahat.results import Result
 from betahat.wording import printable

@@ -6,24 +6,19 @@ from dataclasses import dataclass
 
 from cyclopts import Group, Parameter
 
-import betahat as bh
-from betahat.data.opening import as_source
+from betahat.cli.opening import open_data
 from betahat.data.source import Source
-
-# The files that this run has read, which none of its outputs may replace.
-inputs: list[str] = []
 
 
 @Parameter(name="*", group=Group("Reading the data", sort_key=3))
 @dataclass(frozen=True)
 class Reading:
-    """The options of `read`."""
+    """The options of `read`, and where the rows are held."""
 
-    sep: str | None = None
-    """The separator."""
+    in_memory: bool = False
+    """Load a large file whole rather than streaming it."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers read the files."""
 
     def open(self, data: str) -> Source:
-        path = bh.example(data.removeprefix("example:")) if data.startswith("example:") else data
-        source = as_source(path)
-        inputs.extend(source.files)
-        return source
+        return open_data(data, **vars(self))

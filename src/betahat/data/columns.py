@@ -38,13 +38,16 @@ def to_column(name: str, values: Any) -> Column:
     """Convert one column, without a copy where its numbers can be read in place."""
     if isinstance(values, pl.Series):
         return _from_polars(name, values)
-    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiubMm":
-        if np.ma.isMaskedArray(values):
-            return _from_polars(name, to_series(name, values))
-        return _from_numpy(np.asarray(values))
-    if hasattr(values, "factorize") and hasattr(values, "dtype"):
+    dtype, from_pandas = getattr(values, "dtype", None), hasattr(values, "factorize")
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiubMm" and not _masked(values):
+        return _from_numpy(np.asarray(values.values if from_pandas else values))
+    if from_pandas:
         return _from_pandas(name, values)
     return _from_polars(name, to_series(name, values))
+
+
+def _masked(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and hasattr(values, "mask")
 
 
 def _from_numpy(values: NDArray[Any]) -> Column:
@@ -141,7 +144,7 @@ def to_series(name: str, values: Any) -> pl.Series:
     """Any column as a Polars Series of its own type. A mixture of types becomes text."""
     if isinstance(values, pl.Series):
         return values.alias(name)
-    if np.ma.isMaskedArray(values):
+    if _masked(values):
         values = values.tolist()
     elif isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiubU":
         return pl.Series(name, np.array(values))

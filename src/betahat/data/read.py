@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
+from betahat.data.file import DataFile
 from betahat.errors import BetahatError
+
+
+class _Plain(DataFile):
+    def __init__(self, path: str) -> None:
+        suffix = os.path.splitext(path)[1].lower()
+        try:
+            if suffix == ".parquet":
+                self._frame = pl.read_parquet(path, glob=False)
+            elif suffix in (".arrow", ".feather", ".ipc"):
+                self._frame = pl.read_ipc(path)
+            else:
+                separator = "\t" if suffix == ".tsv" else ","
+                self._frame = pl.read_csv(
+                    path, separator=separator, null_values="NA", infer_schema_length=None
+                )
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise BetahatError(f"`{path}` cannot be read: {error}") from None
+        self.path, self.names = path, self._frame.columns
+
+    def whole(self, columns: Sequence[str]) -> pl.DataFrame:
+        return self._frame[list(columns)]
+
+
+def open_file(path: str | os.PathLike[str], **options: Any) -> DataFile:
+    """The reader for one file."""
+    if not os.path.isfile(path):
+        raise BetahatError(f"There is no file `{path}`. Check the name and the folder.")
+    return _Plain(os.fspath(path))
 
 
 def read(path: str | os.PathLike[str]) -> pl.DataFrame:
     """Read a CSV, TSV, Parquet or Arrow file."""
-    file = Path(path)
-    if not file.is_file():
-        raise BetahatError(f"There is no file `{file}`. Check the name and the folder.")
-    suffix = file.suffix.lower()
-    try:
-        if suffix == ".parquet":
-            return pl.read_parquet(file, glob=False)
-        if suffix in (".arrow", ".feather", ".ipc"):
-            return pl.read_ipc(file)
-        separator = "\t" if suffix == ".tsv" else ","
-        return pl.read_csv(
-            file, separator=separator, null_values="NA", infer_schema_length=None, glob=False
-        )
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise BetahatError(f"`{file}` cannot be read: {error}") from None
+    file = open_file(path)
+    return file.whole(file.names)

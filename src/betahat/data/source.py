@@ -15,11 +15,12 @@ T = TypeVar("T")
 
 # A first column with no name, such as R's row names. It is never part of `.` in a formula.
 ROW_NAMES = ""
+FEWEST_ROWS, MOST_ROWS = 2**12, 2**15
 
 
 def block_size(columns: int) -> int:
     """Rows in a block: enough to hide Python's overhead, and few enough to stay in cache."""
-    return min(max(2**20 // max(columns, 1), 2**11), 2**15)
+    return min(max(2**20 // max(columns, 1), FEWEST_ROWS), MOST_ROWS)
 
 
 def _loosely(name: str) -> str:
@@ -35,6 +36,7 @@ class Source(ABC):
         names: All the columns, selected or not.
         kinds: What each selected column holds, under the name it was asked for by.
         height: The number of rows, if it is known without a pass.
+        in_memory: Whether the rows are at hand, rather than streamed or on a cluster.
         borrowed: Whether the numbers lie in the user's arrays, which may change.
         notes: What was decided in reading.
         files: The files that the rows come from, which no output may replace.
@@ -43,6 +45,7 @@ class Source(ABC):
     names: Sequence[str]
     kinds: Mapping[str, Kind]
     height: int | None = None
+    in_memory = True
     borrowed = False
     notes: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
@@ -64,6 +67,14 @@ class Source(ABC):
     ) -> T:
         """The function of each block, merged in order. `merge` must be associative."""
         return functools.reduce(merge, self.map(function, size))
+
+    def require_memory(self, purpose: str) -> None:
+        """Refuse, before it starts, work that needs all the rows at once."""
+        if not self.in_memory:
+            raise BetahatError(
+                f"{purpose} needs all the rows in memory, and these are streamed. Load them first "
+                "with `read` (--in-memory at the command line), or use a sample."
+            )
 
     @functools.cached_property
     def _exact(self) -> frozenset[str]:

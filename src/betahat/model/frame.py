@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -71,14 +70,12 @@ class Frame(NamedTuple):
     Attributes:
         used: Their places in the block; None if all are used.
         values: Each variable's numbers or labels on them, by the variable's code.
-        checksum: Changes if the block's numbers do.
     """
 
     used: Indices | None
     values: dict[str, Any]
     weights: Array | None
     census: Census
-    checksum: list[float]
 
 
 class Framing(NamedTuple):
@@ -101,32 +98,24 @@ class Framing(NamedTuple):
     def nodes(self) -> list[Node]:
         return [node for node in (*self.numeric, *self.others, self.weights, self.subset) if node]
 
-    def frame(self, block: Block) -> Frame:
-        values: dict[str, Any] = {}
-        suspects, checksum = [], []
-        for node in self.others:
-            values[node.code] = evaluate(node, block, self.learned)
-        nodes = (*self.numeric, self.weights) if self.weights else self.numeric
-        for node in nodes:
+    def frame(self, block: Block, *, trusting: bool = False) -> Frame:
+        """The used rows. `trusting` takes it that the `numeric` variables are all finite."""
+        values = {node.code: evaluate(node, block, self.learned) for node in self.others}
+        weights = (self.weights,) if self.weights else ()
+        for node in (*self.numeric, *weights):
             values[node.code] = evaluate_numbers(node, block, self.learned)
-        with np.errstate(all="ignore"):
-            for node in (*nodes, *self.others):
-                # A finite sum clears a whole column in one sweep.
-                if math.isfinite(total := _total(values[node.code])):
-                    checksum.append(total)
-                else:
-                    suspects.append(node)
+        checked = (*(() if trusting else self.numeric), *self.others, *weights)
+        suspects = [node for node in checked if not _complete(values[node.code])]
         if not (suspects or self.weights or self.subset):
-            return Frame(None, values, None, Census(block.size), checksum)
+            return Frame(None, values, None, Census(block.size))
         keep, census = self._sift(block, values, suspects)
         used = None if census.used == block.size else np.flatnonzero(keep)
         if used is not None:
             values = {code: _take(value, used) for code, value in values.items()}
-        weights = values[self.weights.code] if self.weights else None
-        if weights is not None:
-            census = census._replace(log_weights=float(np.log(weights).sum()))
-        checksum += [census.used, *(_total(values[node.code]) for node in suspects)]
-        return Frame(used, values, weights, census, checksum)
+        if self.weights is None:
+            return Frame(used, values, None, census)
+        w = values[self.weights.code]
+        return Frame(used, values, w, census._replace(log_weights=float(np.log(w).sum())))
 
     def _sift(
         self, block: Block, values: Mapping[str, Any], suspects: list[Node]
@@ -160,10 +149,10 @@ class Framing(NamedTuple):
         return keep, Census(used, block.size - within, within - present, present - used, missing)
 
 
-def _total(value: Any) -> float:
+def _complete(value: Any) -> bool:
     if isinstance(value, Labels):
-        return 0.0 if value.codes.min(initial=0) >= 0 else math.nan
-    return float(np.add.reduce(value, None))
+        return bool(value.codes.min(initial=0) >= 0)
+    return bool(np.isfinite(value).all())
 
 
 def _take(value: Any, rows: Indices) -> Any:

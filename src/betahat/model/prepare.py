@@ -22,7 +22,7 @@ from betahat.formula.syntax import Node, column_node
 from betahat.formula.terms import Formula, expand, sides
 from betahat.linalg.shift import Shift
 from betahat.model.frame import Census, Framing
-from betahat.model.rows import PILOT_ROWS, Rows, framing_for, make_batch
+from betahat.model.rows import PILOT_ROWS, Memory, Rows, framing_for, make_batch
 from betahat.wording import listing
 
 
@@ -85,7 +85,9 @@ def _shifted_rows(
     single = source.height is not None and source.height <= size and not source.borrowed
     pilot = make_batch(source.head(size if single else PILOT_ROWS), framing, design, None)
     shift = Shift.choose(pilot.matrix, design.anchor)
-    rows = Rows(source, framing, design, shift, groups, size)
+    rows = Rows(
+        source, framing, design, shift, groups, size, Memory(not pilot.frame.census.incomplete)
+    )
     if single:
         dense = pilot.matrix.dense
         dense -= shift.by[design.dense_at, None]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -54,6 +56,12 @@ class Batch:
         """[X y] as least squares sees it."""
         return self.whiten(self.matrix)
 
+    def sums(self) -> list[float]:
+        """The sum of each dense column, of the coded entries and of the weights."""
+        others = (getattr(self.matrix.sparse, "data", None), self.frame.weights)
+        sums = np.einsum("ij->i", self.matrix.dense).tolist()
+        return [*sums, *(float(part.sum()) for part in others if part is not None)]
+
     def positions(self) -> Indices:
         """The rows' places in the whole input, from 0."""
         used = self.frame.used
@@ -83,6 +91,19 @@ class Batch:
         return pl.DataFrame([*kept, *(pl.Series(k, self.spread(v)) for k, v in columns.items())])
 
 
+class Memory:
+    """What passes over the same rows tell one another.
+
+    Attributes:
+        complete: Whether no missing number has been met.
+        sums: Each block's column sums at the first pass, to notice edits to borrowed arrays.
+    """
+
+    def __init__(self, complete: bool = False) -> None:
+        self.complete = complete
+        self.sums: dict[int, list[float]] = {}
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A source seen through a design.
@@ -91,7 +112,7 @@ class Rows:
         groups: The levels of columns that sort rows into clusters or folds, by name.
         size: The rows in a block, the same in every pass.
         only: The batch itself, when there is just one and nothing can change it.
-        checksums: Each block's at the first pass, when the user's arrays are borrowed.
+        memory: What earlier passes found.
     """
 
     source: Source
@@ -101,22 +122,31 @@ class Rows:
     groups: Mapping[str, Levels]
     size: int
     only: Batch | None = field(default=None, init=False)
-    checksums: dict[int, list[float]] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
 
     def batch(self, block: Block) -> Batch:
         """The used rows of any block with the model's columns."""
         return make_batch(block, self.framing, self.design, self.shift.by)
 
     def _apply(self, function: Callable[[Batch], T], block: Block) -> T:
-        batch = self.batch(block)
-        if self.source.borrowed:
-            checksum = batch.frame.checksum
-            if self.checksums.setdefault(block.start, checksum) != checksum:
-                raise BetahatError(
-                    "The table was changed after the fit, which reads a large table in place. "
-                    "Fit again, or fit to a copy."
-                )
+        batch, sums = self._batch_and_sums(block)
+        if self.source.borrowed and self.memory.sums.setdefault(block.start, sums) != sums:
+            raise BetahatError(
+                "The table was changed after the fit, which reads a large table in place. "
+                "Fit again, or fit to a copy."
+            )
         return function(batch)
+
+    def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
+        """Until a missing number turns up, let finite column sums stand in for a search for one."""
+        if self.memory.complete:
+            with contextlib.suppress(BetahatError), np.errstate(all="ignore"):
+                batch = make_batch(block, self.framing, self.design, self.shift.by, trusting=True)
+                if math.isfinite(sum(sums := batch.sums())):
+                    return batch, sums
+            self.memory.complete = False
+        batch = self.batch(block)
+        return batch, batch.sums() if self.source.borrowed else []
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
         """The function of each batch, in the input's order. It may run on several threads."""
@@ -163,8 +193,10 @@ class Rows:
         return replace(self, source=self.source.select([*self.source.kinds, *names], keep))
 
 
-def make_batch(block: Block, framing: Framing, design: Design, shift: Array | None) -> Batch:
-    frame = framing.frame(block)
+def make_batch(
+    block: Block, framing: Framing, design: Design, shift: Array | None, *, trusting: bool = False
+) -> Batch:
+    frame = framing.frame(block, trusting=trusting)
     values, formula = frame.values, design.formula
     if design.levels:
         values = dict(values)

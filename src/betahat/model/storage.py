@@ -1,8 +1,7 @@
-"""Saving and loading fits. `docs/saved-fits.md` describes the format."""
+"""A fit as the fields of a saved document, and back. `docs/saved-fits.md` describes the format."""
 
 from __future__ import annotations
 
-import importlib
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -23,30 +22,14 @@ from betahat.linalg.solution import Solution
 from betahat.model.covariance import covariance_from_saved
 from betahat.model.fit import Fit
 from betahat.model.response import response_scale
-from betahat.model.saved import Saved, read_document, require, write_document
+from betahat.model.saved import Saved, require, write_document
 from betahat.model.support import Extent, Support
-
-# For each kind of model, the module whose `from_saved` builds it.
-_MODULES = {"lm": __name__}
 
 
 def save(fit: Fit, path: PathLike) -> None:
     """See `Fit.save`."""
     check_not_input(path, fit.rows.source.files if fit.rows else ())
     write_document(path, fit.model, fit.to_saved())
-
-
-def load(path: PathLike) -> Any:
-    """Read a saved fit. It predicts and tests as the original did, but has no rows.
-
-    The file is only ever parsed: nothing in it is run.
-    """
-
-    def build(saved: Saved) -> Any:
-        require((model := saved.get("model", str)) in _MODULES, "model")
-        return importlib.import_module(_MODULES[model]).from_saved(saved)
-
-    return read_document(path, build)
 
 
 def fit_to_saved(fit: Fit) -> dict[str, Any]:

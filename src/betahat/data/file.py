@@ -1,0 +1,35 @@
+"""What the reader of any file format provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+
+class DataFile(ABC):
+    """An opened file. Opening reads no more than it must to learn the names.
+
+    Attributes:
+        path: Where the file is, or "-" for standard input.
+        names: Its columns.
+        notes: What was decided in reading it, such as rows that are not data.
+        size: About how many bytes its columns take in memory, to decide whether to stream it.
+    """
+
+    path: str
+    names: Sequence[str]
+    notes: tuple[str, ...] = ()
+    size: int = 0
+
+    @abstractmethod
+    def whole(self, columns: Sequence[str]) -> pl.DataFrame:
+        """Every row of these columns."""
+
+    def parts(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The same rows in pieces of a few tens of megabytes at most, alike in every pass.
+
+        There is at least one piece, and a column holds the same kind of value in all of them.
+        """
+        yield self.whole(columns)

@@ -1,0 +1,1 @@
+"""Tests, intervals and means, as functions of a fit."""

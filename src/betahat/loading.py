@@ -1,0 +1,30 @@
+"""Opening a saved model of any kind."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from betahat.data.write import PathLike
+from betahat.model.saved import Saved, read_document, require
+
+# For each kind of model, the module whose `from_saved` builds it. Only that one is imported.
+_MODULES = {
+    "lm": "betahat.model.storage",
+    "gls": "betahat.model.gls",
+    "iv": "betahat.model.iv",
+    "penalized": "betahat.selection.penalized",
+}
+
+
+def load(path: PathLike) -> Any:
+    """Read a saved fit. It predicts and tests as the original did, but has no rows.
+
+    The file is only ever parsed: nothing in it is run.
+    """
+
+    def build(saved: Saved) -> Any:
+        require((model := saved.get("model", str)) in _MODULES, "model")
+        return importlib.import_module(_MODULES[model]).from_saved(saved)
+
+    return read_document(path, build)

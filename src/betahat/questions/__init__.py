@@ -1,0 +1,1 @@
+"""A client's questions, answered in the data's units."""

@@ -1,0 +1,1 @@
+"""Validation, searches over terms, and shrinkage."""
