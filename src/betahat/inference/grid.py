@@ -1,0 +1,274 @@
+"""The reference grid (Searle, Speed and Milliken 1980), as rows for `Fit.combine`.
+
+    grid = reference_grid(fit, ["TV", "region"], at={"TV": [0, 100, 200]})
+    fit.combine(grid.rows())  # a mean for each of grid.cells
+
+A term's columns depend only on that term's own predictors, so each term is averaged over its own
+small grid. The cost is the sum of those, and not the product of every factor's levels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Indices
+from betahat.data.block import Block, Labels
+from betahat.errors import BetahatError, check_choice
+from betahat.inference.axes import Axis, Predictors, are_levels
+from betahat.inference.points import derivative, encode, to_matrix
+from betahat.linalg.groups import GroupSums
+from betahat.linalg.matrix import Matrix
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch
+from betahat.wording import listing
+
+MOST_CELLS = 100_000
+_MOST_ENTRIES = 2**27
+
+Names = tuple[str, ...]
+
+
+def reference_grid(
+    fit: Fit,
+    names: Sequence[str] = (),
+    *,
+    at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
+) -> Grid:
+    """Every combination of the values of `names`, and of whatever `at` gives several values.
+
+    Args:
+        fit: The fit.
+        names: Predictors. Each takes its values in `at`, or else its levels or its mean.
+        at: A value, or a list of them, for any predictors.
+        weights: How the levels of the other factors are averaged: "equal" or "proportional".
+    """
+    predictors = Predictors(fit, at if isinstance(at, Mapping) else ())
+    given = predictors.settings("at", at)
+    wanted = [predictors.resolve(name) for name in names]
+    if twice := [name for name in wanted if wanted.count(name) > 1]:
+        raise BetahatError(f"`{twice[0]}` is named twice. Name it once.")
+    wanted += [name for name, axis in given.items() if axis.size > 1 and name not in wanted]
+    axes = [given.pop(name) if name in given else predictors.usual(name) for name in wanted]
+    return Grid(predictors, axes, list(given.values()), weights)
+
+
+def crossed(sizes: Sequence[int]) -> Indices:
+    """For each axis, its place in every combination. The first varies fastest, as in R."""
+    return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
+
+
+class Grid:
+    """Some predictors at chosen values, and the others at their means or averaged.
+
+    Attributes:
+        axes: The predictors whose combinations are the cells. The first varies fastest.
+        fixed: The other predictors that have one value: one that was given, or their mean.
+        averaged: The discrete predictors whose levels are averaged.
+        weights: "equal" or "proportional".
+        size: The number of cells.
+    """
+
+    def __init__(
+        self,
+        predictors: Predictors,
+        axes: Sequence[Axis],
+        given: Sequence[Axis] = (),
+        weights: str = "equal",
+    ) -> None:
+        self.predictors, self.fit, self.axes = predictors, predictors.fit, list(axes)
+        self.weights = check_choice("weights", weights, ("equal", "proportional"))
+        self._chosen = {axis.name: axis for axis in (*axes, *given)}
+        rest = [predictors.usual(name) for name in predictors.names if name not in self._chosen]
+        self.fixed = [*given, *(axis for axis in rest if axis.size == 1)]
+        self.averaged = [axis for axis in rest if axis.size > 1]
+        self._all = {axis.name: axis for axis in (*self.axes, *self.averaged, *self.fixed)}
+        self.size = math.prod(axis.size for axis in axes)
+        most = min(MOST_CELLS, _MOST_ENTRIES // len(self.fit.solution.theta))
+        if self.size > most:
+            raise BetahatError(
+                f"{listing(axis.name for axis in axes)} make {self.size:,} combinations, and the "
+                f"limit is {most:,}. Choose some of their values with `at`."
+            )
+
+    @cached_property
+    def places(self) -> Indices:
+        """For each axis, the place of each cell among its values."""
+        return crossed([axis.size for axis in self.axes])
+
+    @property
+    def cells(self) -> pl.DataFrame:
+        """A row for each cell and a column for each axis: text for a factor, or else numbers."""
+        return pl.DataFrame(
+            pl.Series(axis.name, axis.labels).gather(places)
+            if axis.levels or isinstance(axis.values, Labels)
+            else pl.Series(axis.name, axis.values[places])
+            for axis, places in zip(self.axes, self.places, strict=True)
+        )
+
+    def rows(self) -> Array:
+        """A shifted row of [X y] for each cell, whose value is the mean response there."""
+        design, block = self.fit.design, self._block
+        shift = self.fit.solution.shift.by
+        return self._average(to_matrix(design, encode(design, block), block.size, shift))
+
+    def slopes(self, name: str) -> Array:
+        """A row for each cell, whose value is the derivative of that mean in a numeric predictor.
+
+        A term is linear in each of its variables, which makes the product rule exact.
+        """
+        design, block = self.fit.design, self._block
+        values, total = encode(design, block), np.zeros((self.size, len(self.fit.solution.theta)))
+        for node in (*design.formula.variables, *design.formula.offsets):
+            if name in node.columns() and node.code not in design.levels:
+                rate = derivative(design, node, block, name, self._spread(name, node.children))
+                moved, still = (
+                    to_matrix(design, values | {node.code: each}, block.size, None)
+                    for each in (rate, np.zeros_like(rate))
+                )
+                total += self._average(moved) - self._average(still)
+        return total
+
+    def _spread(self, name: str, needed: Any) -> Array:
+        """A positive predictor may be logged or inverted, which changes fastest near zero."""
+        x = np.asarray(self._block.columns[name], float)
+        if not needed:
+            return np.ones_like(x)
+        low, _, _, sd = self.predictors.extent(name)
+        return np.where((low >= 0) & (x > 0), np.minimum(x, sd or x), sd or 1.0)
+
+    @cached_property
+    def _parts(self) -> dict[Names, list[int]]:
+        """The columns of [X y], grouped by the predictors that vary among them, axes first."""
+        design = self.fit.design
+        order = {axis.name: k for k, axis in enumerate(self._all.values()) if axis.size > 1}
+        pieces: list[tuple[Any, Any]] = [((), range(design.formula.intercept))]
+        pieces += [(term.variables, term.columns) for term in design.terms]
+        parts: dict[Names, list[int]] = {}
+        for nodes, columns in (*pieces, (design.formula.offsets, [len(design.names)])):
+            used = {name for node in nodes for name in self.predictors.of(node) if name in order}
+            parts.setdefault(tuple(sorted(used, key=order.__getitem__)), []).extend(columns)
+        return parts
+
+    def _sizes(self, names: Sequence[str]) -> list[int]:
+        return [self._all[name].size for name in names]
+
+    @cached_property
+    def _block(self) -> Block:
+        """Each part's own grid, one after another."""
+        lengths = [math.prod(self._sizes(names)) for names in self._parts]
+        if (total := sum(lengths)) * (self.fit.design.dense_width + len(self._all)) > _MOST_ENTRIES:
+            widest = list(self._parts)[int(np.argmax(lengths))]
+            raise BetahatError(
+                f"{listing(widest)} have {max(lengths):,} combinations, too many to average. "
+                "Fix some of them with `at`."
+            )
+        places, start = {name: np.zeros(total, np.intp) for name in self._all}, 0
+        for names, length in zip(self._parts, lengths, strict=True):
+            for name, each in zip(names, crossed(self._sizes(names)), strict=True):
+                places[name][start : start + length] = each
+            start += length
+        return Block(0, total, {name: self._all[name].values[at] for name, at in places.items()})
+
+    def _average(self, matrix: Matrix) -> Array:
+        rows, start = np.empty((self.size, matrix.width)), 0
+        places = {axis.name: each for axis, each in zip(self.axes, self.places, strict=True)}
+        for names, columns in self._parts.items():
+            own = [name for name in names if name in places]
+            count, shares = math.prod(self._sizes(own)), self._shares[names[len(own) :]]
+            stop = start + count * len(shares)
+            part = matrix.take(slice(start, stop))
+            if len(shares) > 1:
+                cells = np.tile(np.arange(count), len(shares))
+                part = GroupSums(part, np.repeat(shares, count), cells, count).matrix()
+            cell = flat_index([places[name] for name in own], self._sizes(own), self.size)
+            rows[:, columns] = part.toarray()[columns].T[cell]
+            start = stop
+        return rows
+
+    @cached_property
+    def _shares(self) -> dict[Names, Array]:
+        """For each set of factors that some term averages, the weight of each combination."""
+        averaged = {axis.name: axis for axis in self.averaged}
+        sets = {tuple(name for name in names if name in averaged) for names in self._parts}
+        totals = {names: np.ones(math.prod(self._sizes(names))) for names in sets}
+        if self.weights == "proportional" and (wanted := sorted(sets - {()})):
+            totals |= zip(wanted, self._frequencies(wanted), strict=True)
+        return {names: total / total.sum() for names, total in totals.items()}
+
+    def _frequencies(self, sets: list[Names]) -> list[Any]:
+        """As in emmeans: the rows' total weight, among those at the levels that `at` allows."""
+        limits = [
+            (usual, levels.codes(axis.values))
+            for axis in self._chosen.values()
+            if (levels := (usual := self.predictors.usual(axis.name)).levels)
+            and axis.size < usual.size
+            and are_levels(axis, levels)
+        ]
+        if not (limits or self.fit.weights or any(len(names) > 1 for names in sets)):
+            return [self._all[name].levels.counts for (name,) in sets]  # type: ignore[union-attr]
+
+        def count(batch: Batch) -> list[Any]:
+            weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+            for axis, allowed in limits:
+                weights = weights * np.isin(axis.codes(batch), allowed)
+            codes = {axis.name: axis.codes(batch) for axis in self.averaged}
+            for each in codes.values():
+                weights = weights * (each >= 0)
+            return [
+                np.bincount(
+                    flat_index([codes[name].clip(0) for name in names], sizes, batch.n),
+                    weights,
+                    math.prod(sizes),
+                )
+                for names, sizes in zip(sets, map(self._sizes, sets), strict=True)
+            ]
+
+        totals = self.fit.require_rows('Here weights="proportional"').reduce(count)
+        if not totals[0].any():
+            raise BetahatError(
+                'No row has the levels in `at`, so they have no mix. Use weights="equal".'
+            )
+        return totals
+
+    def outside(self) -> list[str]:
+        """The predictors that were given a value beyond their range in the data."""
+        extents = self.fit.support.extents
+        return [
+            name
+            for name, axis in self._chosen.items()
+            if name in extents
+            and not isinstance(values := axis.values, Labels)
+            and (values.min() < extents[name].low or values.max() > extents[name].high)
+        ]
+
+    def conditions(self, among: Sequence[str] | None = None) -> list[str]:
+        """Phrases that say what was done with the other predictors, or those `among` some."""
+        fixed, averaged = (
+            [axis for axis in axes if among is None or axis.name in among]
+            for axes in (self.fixed, self.averaged)
+        )
+        given = [f"{a.name} = {a.labels[0]}" for a in fixed if a.name in self._chosen]
+        usual = [f"{a.name} = {a.labels[0]}" for a in fixed if a.name not in self._chosen]
+        phrases = [f"at {listing(given, quote='')}"] if given else []
+        if usual:
+            mean = "the mean" if len(usual) == 1 else "the means"
+            phrases.append(f"at {mean} {listing(usual, quote='', most=6)}")
+        if averaged:
+            how = "with equal weights" if self.weights == "equal" else "with proportional weights"
+            names = listing((axis.name for axis in averaged), quote="", most=6)
+            phrases.append(f"averaged over {names} {how}")
+        return phrases
+
+
+def flat_index(places: Sequence[Indices], sizes: Sequence[int], n: int) -> Indices:
+    """The inverse of `crossed`, for n combinations."""
+    if not sizes:
+        return np.zeros(n, np.intp)
+    return np.ravel_multi_index(tuple(places), tuple(sizes), order="F")
