@@ -253,7 +253,7 @@ def with_levels(rows: Rows, column: str) -> Rows:
                 f"`{column}` is missing in row {batch.positions()[missing.argmax()] + 1}, so that "
                 f'row has no fold. Fill it in, or fit with subset="!is.na({column})".'
             )
-        return Tally(values)
+        return Tally.of(values)
 
     levels = rows.reduce(tally).levels(column, rows.source.kinds[column])
     return replace(rows, groups={**rows.groups, column: levels})
