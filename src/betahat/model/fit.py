@@ -55,6 +55,7 @@ class Fit(Result):
         rows: The data; None for a fit that was loaded.
         recipe: How to fit it again.
         saved_support: For a fit without rows, what `predict` needs to know of them.
+        subset: The condition that chose its rows.
     """
 
     model: ClassVar[str] = "lm"
@@ -72,6 +73,7 @@ class Fit(Result):
     rows: Rows | None = None
     recipe: Recipe | None = None
     saved_support: Support | None = None
+    subset: str | None = None
 
     @property
     def formula(self) -> str:
@@ -248,6 +250,10 @@ class Fit(Result):
         with np.errstate(divide="ignore"):
             return np.asarray(self.sigma**2 / weights)
 
+    def details(self) -> Iterator[str]:
+        """What a kind of fit adds to the summary, line by line."""
+        return iter(())
+
     def predict(
         self,
         new: Data = None,
@@ -325,5 +331,5 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     if "cov" in new and not cov.startswith("CR"):
         stale.add("cluster")
     if str(old.get("cov")).upper() == "HAC" and cov != "HAC" and {"cov", "cluster"} & set(new):
-        stale |= {"lags", "time"}
+        stale |= {"lags"} if old.get("correlation") else {"lags", "time"}
     return {name: value for name, value in old.items() if name not in stale} | dict(new)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from betahat.errors import warn
 from betahat.formula import functions
 from betahat.formula.syntax import Node
 from betahat.linalg.collinearity import variance_inflation
@@ -16,8 +17,18 @@ from betahat.wording import counted, listing, number
 if TYPE_CHECKING:
     from betahat.model.fit import Fit
 
+F = TypeVar("F", bound="Fit")
+
 _MOST_EXPLAINED = 3
 _HIGH_INFLATION = 5.0
+
+
+def with_warnings(fit: F, warnings: list[str]) -> F:
+    """Give a new fit's further warnings, and put them first among its notes."""
+    for warning in warnings:
+        warn(warning)
+    object.__setattr__(fit, "caveats", (*warnings, *fit.caveats))
+    return fit
 
 
 def degeneracies(fit: Fit) -> list[str]:
@@ -111,7 +122,8 @@ def _main_effects(fit: Fit) -> Iterator[str]:
         for variable in filter(partners.__contains__, term):
             partners[variable] |= dict.fromkeys(other for other in term if other != variable)
     clauses = [
-        f"`{variable.label}` applies where {listing((_origin(fit, o) for o in others), quote='', most=4)}"
+        f"`{variable.label}` applies where "
+        + listing((_origin(fit, other) for other in others), quote="", most=4)
         for variable, others in partners.items()
         if others
     ]

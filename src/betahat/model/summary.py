@@ -20,8 +20,8 @@ def summary(fit: Fit) -> Iterator[Section]:
     if len(formula) > _LONGEST_FORMULA:
         formula = f"{formula[:_LONGEST_FORMULA].rpartition(' + ')[0]} + ..."
     how = f"{fit.method[0].upper()}{fit.method[1:]} on {counted(fit.n, 'row')}"
-    if fit.recipe and fit.recipe.options.get("subset"):
-        how += f" where {fit.recipe.options['subset']}"
+    if fit.subset:
+        how += f" where {fit.subset}"
     if fit.weights:
         how += f", with weights {fit.weights.label} (inverse variances)"
     lines = [
@@ -34,6 +34,8 @@ def summary(fit: Fit) -> Iterator[Section]:
     yield "\n".join(lines)
     yield fit.table
     yield "\n".join(_quality(fit))
+    if details := "\n".join(fit.details()):
+        yield details
 
 
 def _references(fit: Fit) -> list[str]:
@@ -51,9 +53,12 @@ def _quality(fit: Fit) -> Iterator[str]:
     if not fit.df_resid:
         yield "No residual degrees of freedom"
         return
-    yield f"Residual standard deviation {number(fit.sigma)} on {fit.df_resid:,} df"
+    whitened = fit.model == "gls"
+    spread = "Residual scale σ =" if whitened else "Residual standard deviation"
+    yield f"{spread} {number(fit.sigma)} on {fit.df_resid:,} df"
     if fit.df_model and not fit.constant_response:
         origin = "" if fit.constant is not None else ", measured from zero: there is no intercept"
-        yield f"R² {fit.r2:.4f} (adjusted {fit.adj_r2:.4f}){origin}"
+        rows = " on the whitened rows" if whitened else ""
+        yield f"R² {fit.r2:.4f} (adjusted {fit.adj_r2:.4f}){rows}{origin}"
         if fit.f_test.statistic >= 0:
             yield f"Overall {fit.f_test.summary}"

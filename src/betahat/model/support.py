@@ -61,8 +61,10 @@ def measure_support(fit: Fit) -> Support:
     def measure(batch: Batch) -> tuple[list[Moments], Gathered[float], Array]:
         columns = (np.asarray(batch.column(name), float) for name in names)
         leverage = lengths(batch.matrix)
-        weighted = leverage if batch.frame.weights is None else leverage * batch.frame.weights
-        largest = leverage.max(where=weighted < LEVERAGE_ONE, initial=0)
+        whitened = batch.whitened()
+        own = leverage if whitened is batch.matrix else lengths(whitened)
+        # Under instruments it can exceed 1, without the row being fitted exactly.
+        largest = leverage.max(where=np.abs(own - 1) > 1 - LEVERAGE_ONE, initial=0)
         terms = scale.residual_terms(-batch.matrix.dot(theta)).sum(axis=1) if scale else np.empty(0)
         return (
             [Moments(values[np.isfinite(values)]) for values in columns],

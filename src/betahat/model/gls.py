@@ -1,0 +1,450 @@
+"""Generalised least squares: errors that are correlated, or of unequal variance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, frozen
+from betahat.data.levels import UNSEEN, Levels
+from betahat.data.opening import Data, as_source
+from betahat.data.source import as_names
+from betahat.errors import BetahatError, check_choice, check_fraction, suggestion
+from betahat.formula.syntax import Node, column_node
+from betahat.formula.terms import Formula
+from betahat.model import whitening
+from betahat.model.correlation import Autoregressive, Correlation, Known
+from betahat.model.fit import Fit, Recipe
+from betahat.model.likelihood import Estimates, Profile
+from betahat.model.lm import constant_direction, least_squares, with_caveats
+from betahat.model.notes import with_warnings
+from betahat.model.prepare import prepare
+from betahat.model.rows import Batch, Rows
+from betahat.model.sandwich import Errors, estimate_covariance
+from betahat.model.saved import Saved, require
+from betahat.model.storage import _levels, fit_fields
+from betahat.model.whitening import WhitenedBatch, WhitenedRows, Whitening
+from betahat.wording import amount, listing, number
+
+CORRELATIONS = ("ar1", "exchangeable")
+MOST_VARIANCES = 500
+
+
+class Structure(NamedTuple):
+    """What was assumed and estimated of the errors. A part that does not apply is None.
+
+    Attributes:
+        correlation: "ar1", "exchangeable", or "known" for a given V.
+        group, time, variance: The columns that were named; `variance` is None for a power.
+        rho: The correlation of two rows of a group; under AR(1), one unit of time apart.
+        power: The standard deviation is σ·|mean|^power.
+        ratios: Each level's standard deviation over σ, which is the first level's.
+    """
+
+    correlation: str | None = None
+    group: str | None = None
+    time: str | None = None
+    variance: str | None = None
+    rho: float | None = None
+    power: float | None = None
+    levels: Levels | None = None
+    scales: tuple[float, ...] = ()
+
+    @property
+    def ratios(self) -> Mapping[str, float] | None:
+        if self.levels is None:
+            return None
+        return MappingProxyType(dict(zip(self.levels.labels, self.scales, strict=True)))
+
+    @property
+    def parameters(self) -> int:
+        """How many numbers were estimated, besides σ."""
+        return (self.rho is not None) + (self.power is not None) + len(self.scales[1:])
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("correlation", "group", "time", "variance", "rho", "power")
+        ratios = self.ratios and dict(self.ratios)
+        return {name: getattr(self, name) for name in names} | {"ratios": ratios}
+
+    def __repr__(self) -> str:
+        parts = (f"{name}={value!r}" for name, value in self.to_dict().items() if value is not None)
+        return f"Structure({', '.join(parts)})"
+
+    def describe(self) -> Iterator[str]:
+        """A line for each part."""
+        if self.correlation == "known":
+            yield "Covariance of the errors: σ² times the given V"
+        if self.rho is not None:
+            kind = "exchangeable"
+            if self.correlation == "ar1":
+                kind = f"AR(1) in {self.time or 'the order of the rows'}"
+            within = f" within {self.group}" if self.group else ""
+            nines = -math.floor(math.log10(max(1 - abs(self.rho), 1e-12)))
+            yield f"Correlation: {kind}{within}, ρ = {self.rho:.{max(4, nines + 2)}f}"
+        if self.power is not None:
+            yield f"Standard deviation: σ × mean^{number(self.power)}"
+        if self.ratios:
+            each = (f"{label} {amount(ratio)}" for label, ratio in self.ratios.items())
+            yield f"Standard deviation by {self.variance}: σ × {listing(each, quote='')}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GLSFit(Fit):
+    """A fit by generalised least squares. `solution` and `rss` are those of the whitened rows.
+
+    Attributes:
+        structure: The errors' correlation and variances.
+        reml: Whether `loglik` is the restricted likelihood, which compares only fits with one X.
+        diagonal: The value all along the diagonal of V; None if it varies.
+    """
+
+    model: ClassVar[str] = "gls"
+
+    structure: Structure = Structure()  # noqa: RUF009
+    reml: bool = True
+    diagonal: float | None = 1.0
+
+    @property
+    def _size(self) -> int:
+        """The number of observations in the likelihood."""
+        return self.df_resid if self.reml else self.n
+
+    @property
+    def sigma(self) -> float:
+        """√(RSS/(n − k)) under REML and √(RSS/n) under ML, as nlme."""
+        return math.sqrt(self.rss / self._size) if self.df_resid else math.nan
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, restricted under REML, with nlme's constant."""
+        if not (self.reml and self.rss and self.df_resid):
+            return super().loglik
+        pivots = self.solution.factor.r.diagonal()[:-1][self.solution.kept]
+        fit = self.df_resid * (math.log(2 * math.pi * self.rss / self.df_resid) + 1)
+        return (self.log_weights - fit) / 2 - float(np.log(pivots).sum())
+
+    @property
+    def parameters(self) -> int:
+        return super().parameters + self.structure.parameters
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with n − k observations under REML, as nlme."""
+        return -2 * self.loglik + math.log(max(self._size, 1)) * self.parameters
+
+    @property
+    def error_inputs(self) -> tuple[Node, ...]:
+        return (*super().error_inputs, *map(column_node, as_names(self.structure.variance)))
+
+    def error_variance(self, batch: Batch, mean: Array) -> Array | float:
+        """The variance of one observation from a new group, with σ² on n − k degrees of freedom."""
+        variance = super().error_variance(batch, mean) * self._size / max(self.df_resid, 1)
+        structure = self.structure
+        if structure.power is not None:
+            with np.errstate(divide="ignore"):
+                variance = variance * np.abs(mean) ** (2 * structure.power)
+        if structure.levels and structure.variance:
+            codes = structure.levels.codes(batch.column(structure.variance))
+            if codes.min(initial=0) == UNSEEN:
+                raise BetahatError(
+                    f"`{structure.variance}` in row {batch.positions()[codes.argmin()] + 1} is a "
+                    "level that the fit never saw, so its variance is unknown. "
+                    + suggestion("", structure.levels.labels)
+                )
+            variance = variance * np.square(structure.scales)[codes]
+        if self.diagonal is not None:
+            return variance * self.diagonal
+        if isinstance(batch, WhitenedBatch) and isinstance(v := batch.whitening.correlation, Known):
+            return variance * v.variances
+        raise BetahatError(
+            "The variances in `V` differ by row, so that of a new row is unknown. Give them as "
+            '`weights` and the correlations as `V`, or use interval="confidence".'
+        )
+
+    def details(self) -> Iterator[str]:
+        yield from self.structure.describe()
+        if self.df_resid and self.rss:
+            kind = "Restricted log-likelihood" if self.reml else "Log-likelihood"
+            yield f"{kind} {self.loglik:.2f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
+
+    def to_saved(self) -> dict[str, Any]:
+        structure = self.structure._asdict()
+        if levels := self.structure.levels:
+            values = levels.values.to_list()
+            structure["levels"] = {"kind": levels.kind, "values": values, "counts": levels.counts}
+        mine = {"structure": structure, "reml": self.reml, "diagonal": self.diagonal}
+        return super().to_saved() | mine
+
+    def _values(self) -> dict[str, Any]:
+        return super()._values() | {"structure": self.structure.to_dict(), "reml": self.reml}
+
+
+def from_saved(saved: Saved) -> GLSFit:
+    part = saved.part("structure")
+    correlation, group, time, variance = (
+        part.get(name, str) if name in part else None for name in Structure._fields[:4]
+    )
+    rho, power = (part.number(name) if name in part else None for name in ("rho", "power"))
+    levels = _levels(part.part("levels")) if variance else None
+    scales = tuple(part.array("scales", len(levels or ())).tolist())
+    diagonal = saved.number("diagonal") if "diagonal" in saved else None
+    require(correlation in (None, "known", *CORRELATIONS), "correlation")
+    require(abs(rho or 0) <= 1 and (rho is not None) == (correlation in CORRELATIONS), "rho")
+    require(all(scale > 0 for scale in scales), "scales")
+    require(diagonal > 0 if diagonal is not None else correlation == "known", "diagonal")
+    structure = Structure(correlation, group, time, variance, rho, power, levels, scales)
+    reml = saved.get("reml", bool)
+    return GLSFit(**fit_fields(saved), structure=structure, reml=reml, diagonal=diagonal)
+
+
+def gls(
+    formula: str | Formula,
+    data: Data,
+    *,
+    V: Any = None,
+    correlation: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    variance: str | None = None,
+    method: str = "REML",
+    weights: str | None = None,
+    subset: str | None = None,
+    cov: str | None = None,
+    cluster: str | list[str] | None = None,
+    lags: int | None = None,
+    level: float = 0.95,
+) -> GLSFit:
+    """Fit a linear model whose errors have covariance σ²V, minimising (y − Xβ)ᵀV⁻¹(y − Xβ).
+
+    V is given, or is estimated by its likelihood as nlme's `gls` does. Standard errors treat the
+    estimate as known, and use n − k degrees of freedom under either method.
+
+    Args:
+        formula: Such as "distance ~ age * sex".
+        data: A file, a table, or a dict of columns. A row with a missing value is dropped.
+        V: A known covariance matrix, up to scale, with a row and a column for each row of `data`.
+        correlation: "ar1" for ρ^|t − s|, or "exchangeable" for one ρ between any two rows.
+        group: The column within whose groups the errors are correlated.
+        time: For "ar1", a column of numbers or dates; by default the order of the rows.
+        variance: "power" for a standard deviation of σ·mean^power, or a column whose levels each
+            have their own. Write a column called power in backticks.
+        method: "REML" or "ML". Only ML likelihoods compare different formulas.
+        weights: Known inverse variances, as in `lm`. They multiply the rest.
+        subset: A condition such as "age >= 18".
+        cov: A sandwich covariance, as in `lm`, for when the structure may be wrong.
+            "CR1" and "CR2" cluster by `group` unless `cluster` is given.
+        cluster: The column or two to cluster by. Each group must lie within one cluster.
+        lags: For "HAC", how many lags.
+        level: The confidence level of the table's intervals.
+    """
+    v = None if V is None else _square(V)
+    options: dict[str, Any] = {"V": v, "correlation": correlation, "group": group, "time": time}
+    options |= {"variance": variance, "method": method, "weights": weights, "subset": subset}
+    recipe = Recipe(gls, options | {"cov": cov, "cluster": cluster, "lags": lags, "level": level})
+    method, level = check_choice("method", method, ("REML", "ML")), check_fraction("level", level)
+    kind = str(cov).upper()
+    if kind.startswith("CR") and not cluster:
+        cluster = group
+    errors = Errors.of(cov, cluster, lags, time if kind == "HAC" else None)
+    asked = _asked(v is not None, correlation, group, time, variance, hac=kind == "HAC")
+    source = as_source(data)
+    source.require_memory("Generalised least squares")
+    groups = list(dict.fromkeys([*as_names(group), *as_names(asked.variance), *errors.clusters]))
+    rows = whitening.in_one_batch(
+        prepare(
+            formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
+        )
+    )
+    rows.first().frame.census.check_some_used()
+    links = _correlation(asked, rows, v)
+    _check_clusters(errors, asked, rows, links)
+    structure, found = _estimate(asked, rows, links, reml=method == "REML")
+    transform = Whitening(links, found.u, found.scales)
+    whitened = WhitenedRows.of(rows, transform)
+    solution, census = least_squares(whitened)
+    covariance, notes = estimate_covariance(errors, whitened, solution, census.used)
+    fit = GLSFit(
+        rows.design,
+        solution,
+        covariance,
+        census.used,
+        constant_direction(whitened, solution),
+        f"generalised least squares ({method})",
+        rows.framing.weights,
+        census.log_weights - transform.log_det(),
+        level,
+        rows=whitened,
+        recipe=recipe,
+        subset=subset,
+        structure=structure,
+        reml=method == "REML",
+        diagonal=_diagonal(links),
+    )
+    notes += _notes(structure, errors, transform, gaps=bool(census.incomplete))
+    return with_warnings(with_caveats(fit, [*census.notes(), *notes]), _warnings(found))
+
+
+def _square(given: Any) -> Array:
+    try:
+        v = np.array(given, float)
+    except (TypeError, ValueError):
+        raise BetahatError("`V` must be a square matrix of numbers, such as an array.") from None
+    if v.ndim != 2 or v.shape[0] != v.shape[1]:
+        raise BetahatError(
+            f"`V` must be a square matrix, and its shape is {v.shape}. For variances alone, give "
+            "their inverses as `weights`."
+        )
+    return frozen(v)
+
+
+def _asked(
+    known: bool,
+    correlation: str | None,
+    group: str | None,
+    time: str | None,
+    variance: str | None,
+    *,
+    hac: bool,
+) -> Structure:
+    """Check the options against one another."""
+    for name, column in (("group", group), ("time", time), ("variance", variance)):
+        if not isinstance(column, str | None):
+            raise BetahatError(f"`{name}` takes one column's name, not a {type(column).__name__}.")
+    if correlation is not None:
+        correlation = check_choice("correlation", correlation, CORRELATIONS)
+        if known:
+            raise BetahatError("`V` already holds the correlations. Give it or `correlation`.")
+    elif group:
+        raise BetahatError(
+            '`group` needs correlation="ar1" or "exchangeable". For clustered standard errors '
+            "alone, use `cluster`."
+        )
+    if correlation == "exchangeable" and not group:
+        raise BetahatError("An exchangeable correlation holds within groups. Name them in `group`.")
+    if time and correlation != "ar1" and not hac:
+        raise BetahatError('`time` goes with correlation="ar1". Add that, or leave `time` out.')
+    if hac and group:
+        raise BetahatError('cov="HAC" is for a single series. With groups, use cov="CR1" or "CR2".')
+    asked = Structure("known" if known else correlation, group, time)
+    if variance == "power":
+        return asked._replace(power=0.0)
+    return asked._replace(variance=variance and variance.strip("`"))
+
+
+def _correlation(asked: Structure, rows: Rows, v: Array | None) -> Correlation:
+    if v is not None:
+        return whitening.known(v, rows.first())
+    if asked.correlation is None:
+        return Correlation()
+    if rows.first().n < 3:
+        raise BetahatError("A correlation cannot be estimated from fewer than 3 rows. Add more.")
+    if asked.correlation == "ar1":
+        return whitening.autoregressive(rows, asked.group, asked.time)
+    return whitening.exchangeable(rows, str(asked.group))
+
+
+def _check_clusters(errors: Errors, asked: Structure, rows: Rows, links: Correlation) -> None:
+    """Whitening mixes the rows of a group, so their scores must be summed together."""
+    if not (errors.clusters and asked.correlation):
+        return
+    for name in errors.clusters:
+        clusters = rows.group_codes(rows.first(), name)
+        if isinstance(links, Known):
+            if not links.crosses(clusters):
+                return
+            continue
+        groups = whitening.group_codes(rows, asked.group)
+        cluster_of = np.zeros(groups.max() + 1, clusters.dtype)
+        cluster_of[groups] = clusters
+        if (cluster_of[groups] == clusters).all():
+            return
+    remedy = f"Cluster by `{asked.group}` or by larger units" if asked.group else "Use `lm`"
+    raise BetahatError(
+        f"The errors are modelled as correlated across the clusters of {listing(errors.clusters)}, "
+        f"which a clustered covariance takes to be independent. {remedy}."
+    )
+
+
+def _estimate(
+    asked: Structure, rows: Rows, links: Correlation, *, reml: bool
+) -> tuple[Structure, Estimates]:
+    if links.range is None and asked.power is None and asked.variance is None:
+        return asked, Estimates(0.0, np.empty(0))
+    batch, (ordinary, _) = rows.first(), least_squares(rows)
+    if ordinary.perfect or batch.n - ordinary.rank < 2:
+        raise BetahatError(
+            "The model leaves too little in the residuals to estimate their structure from: it "
+            "fits perfectly, or has nearly as many coefficients as rows. Use fewer terms, or `lm`."
+        )
+    profile = Profile(batch.whitened(), ordinary, links, reml=reml)
+    if asked.variance:
+        levels = _variance_levels(rows, asked.variance)
+        labels = [f"`{asked.variance}` is {label}" for label in levels.labels]
+        found = profile.variance_by_level(rows.group_codes(batch, asked.variance), labels)
+        asked = asked._replace(levels=levels, scales=tuple(found.spread.tolist()))
+    elif asked.power is not None:
+        roots = 1.0 if batch.frame.weights is None else np.sqrt(batch.frame.weights)
+        found = profile.variance_by_power(rows.response(batch), roots)
+        asked = asked._replace(power=float(found.spread[0]))
+    else:
+        found = profile.equal_variances()
+    return asked._replace(rho=links.rho(found.u)), found
+
+
+def _variance_levels(rows: Rows, name: str) -> Levels:
+    levels = rows.groups[name]
+    if not 1 < len(levels) <= MOST_VARIANCES:
+        raise BetahatError(
+            f"`variance` needs a column with 2 to {MOST_VARIANCES} levels, and `{name}` has "
+            f'{len(levels):,}. For a variance that changes smoothly, use "power" or `weights`.'
+        )
+    if levels.counts.min() < 2:
+        raise BetahatError(
+            f"`{name}` is {levels.labels[levels.counts.argmin()]} in a single row, which cannot "
+            'show a variance. Merge levels, or use variance="power" or `weights`.'
+        )
+    return levels
+
+
+def _diagonal(links: Correlation) -> float | None:
+    if not isinstance(links, Known):
+        return 1.0
+    variances = links.variances
+    return float(variances[0]) if np.ptp(variances) <= 1e-10 * variances[0] else None
+
+
+def _warnings(found: Estimates) -> list[str]:
+    if found.means is None or not found.means.min() < 0 < found.means.max():
+        return []
+    return [
+        "The fitted means change sign, so the variance is a power of their size, and rows with a "
+        'mean near zero may dominate the fit. Compare it with `lm` and cov="HC3".'
+    ]
+
+
+def _notes(
+    structure: Structure, errors: Errors, transform: Whitening, *, gaps: bool
+) -> Iterator[str]:
+    links, u, _ = transform
+    if isinstance(links, Autoregressive):
+        if gaps and not structure.time:
+            yield (
+                "The rows on either side of a dropped one are taken as neighbours. Give `time` to "
+                "keep the gap."
+            )
+        if links.held_at_zero(u):
+            yield (
+                f"ρ cannot be negative unless `{structure.time}` moves in whole steps of 1, and "
+                "it is estimated at about 0. To allow it, number the times 1, 2, 3 and so on."
+            )
+    if structure.correlation and errors.kind.startswith("HC"):
+        remedy = "`cluster`" if structure.group else 'cov="HAC"'
+        yield (
+            f"{errors.kind} errors allow for wrong variances, but not for a wrong correlation. "
+            f"For that, use {remedy}."
+        )
