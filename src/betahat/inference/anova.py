@@ -1,0 +1,210 @@
+"""Analysis of variance, read off the factor with no pass over the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.errors import BetahatError, check_choice
+from betahat.formula.design import CodedTerm
+from betahat.inference import wald
+from betahat.inference.coding import sum_to_zero
+from betahat.inference.names import check_fit
+from betahat.inference.wald import Departure
+from betahat.linalg.factor import refactor
+from betahat.linalg.shift import Shift
+from betahat.model.combination import Combinations
+from betahat.model.covariance import Covariance
+from betahat.model.fit import Fit
+from betahat.results import Titled
+from betahat.wording import listing
+
+_TITLES = {
+    1: "type 1: each term after those above it",
+    2: "type 2: each term after all that do not contain it",
+    3: "type 3: each term after all the others, with effects that sum to zero",
+    "overall": "all the terms together",
+}
+_NUMBERS = ("sum_sq", "mean_sq", "statistic", "p_value", "df_denom")
+_SCHEMA = {"term": pl.String, "df": pl.Int64} | dict.fromkeys(_NUMBERS, pl.Float64)
+_Row = tuple[object, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Anova(Titled):
+    """The table `term, df, sum_sq, mean_sq, statistic, p_value`.
+
+    Where the tests are not on n − k degrees of freedom, `df_denom` follows.
+    """
+
+    type: int | str
+
+
+def anova(fit: Fit, type: int | str = 2) -> Anova:
+    """Test each term as a whole, as R's `anova` (type 1) and car's `Anova` (types 2 and 3).
+
+    Under any covariance but the classical, and for an instrumented fit, the tests are Wald F tests
+    and there are no sums of squares.
+
+    Args:
+        fit: Any fit.
+        type: 1, each term after those before it; 2, after all that do not contain it; 3, after all
+            the others, as under sum-to-zero coding; or "overall": regression, residuals and total.
+    """
+    check_fit(fit, "anova")
+    roman = {"I": 1, "II": 2, "III": 3}.get(str(type).upper(), type)
+    kind: int | str = check_choice("type", roman, _TITLES)  # type: ignore[assignment]
+    if fit.model == "iv" and kind in (1, "overall"):
+        raise BetahatError(
+            "Sums of squares do not add up for an instrumented fit. Use type=2 or 3 for Wald tests."
+        )
+    if not fit.df_resid:
+        raise BetahatError("There are no residuals to test against. Use more rows or fewer terms.")
+    rows = _overall(fit) if kind == "overall" else _by_term(fit, int(kind))
+    table = pl.DataFrame(rows, _SCHEMA, orient="row")
+    if (table["df_denom"].drop_nulls() == fit.df_resid).all():
+        table = table.drop("df_denom")
+    title = f"Analysis of variance of {fit.design.response}, {_TITLES[kind]}"
+    notes = (*wald.caveats(fit), *_notes(fit, table))
+    return Anova(title + wald.under(fit.covariance), table, notes, kind)
+
+
+def _overall(fit: Fit) -> list[_Row]:
+    if fit.model == "summary":
+        explained = fit.rss * fit.r2 / (1 - fit.r2) if fit.r2 != 1 else math.nan
+        if math.isnan(explained):
+            raise BetahatError(
+                "The overall table needs `sigma` and `r2`: give both to from_summary."
+            )
+    else:
+        explained = float(fit.explained @ fit.explained)
+    test, df = fit.f_test, fit.df_model
+    mean = explained / df if df else None
+    return [
+        ("Regression", df, explained, mean, test.statistic, test.p_value, test.df_denom),
+        ("Residuals", fit.df_resid, fit.rss, fit.sigma**2, None, None, None),
+        ("Total", df + fit.df_resid, explained + fit.rss, None, None, None, None),
+    ]
+
+
+def _by_term(fit: Fit, kind: int) -> list[_Row]:
+    departures = {1: _sequential, 2: _hierarchical, 3: _marginal}[kind](fit)
+    squares = fit.covariance.classical and fit.model != "iv" and not math.isnan(fit.rss)
+    rows: list[_Row] = []
+    for term, departure in zip(fit.design.terms, departures, strict=True):
+        if not (df := len(departure.gaps)):
+            rows.append((term.name, 0, 0.0 if squares else None, None, None, None, None))
+            continue
+        statistic, df_denom = math.nan, fit.covariance.df
+        if np.isfinite(departure.gaps).all():
+            statistic, df_denom = fit.covariance.wald(*departure)
+        total = float(departure.gaps @ departure.gaps)
+        sums = (total, total / df) if squares else (None, None)
+        p_value = float(special.fdtrc(df, df_denom, statistic))
+        rows.append((term.name, df, *sums, statistic, p_value, df_denom))
+    sums = (fit.rss, fit.sigma**2) if squares else (None, None)
+    return [*rows, ("Residuals", fit.df_resid, *sums, None, None, None)]
+
+
+def _sequential(fit: Fit) -> Iterator[Departure]:
+    """The basis is built column by column, so a term's directions are some of its axes."""
+    solution = fit.solution
+    effects = solution.shift.unshifted(solution.coordinates)[:, -1]
+    starts = np.append(0, np.cumsum(solution.kept))
+    for term in fit.design.terms:
+        first, last = starts[term.columns.start], starts[term.columns.stop]
+        yield Departure(np.eye(last - first, solution.rank, first), effects[first:last])
+
+
+def _hierarchical(fit: Fit) -> Iterator[Departure]:
+    coefficients, terms = fit.coefficients, fit.design.terms
+    unique = coefficients.estimable
+    if fit.aliased and wald.has_factor(fit):
+        unique = fit.constrain(np.eye(len(unique))).estimable
+    products = [(set(term.variables), term) for term in terms if len(term.variables) > 1]
+    for term in terms:
+        own = set(term.variables)
+        above = [
+            place for variables, other in products if own < variables for place in other.columns
+        ]
+        if unique[[*above, *term.columns]].all() or not wald.has_factor(fit):
+            higher, tested = ([j for j in part if unique[j]] for part in (above, term.columns))
+            both, count = _departure(fit, coefficients, [*higher, *tested]), len(higher)
+        else:
+            both, count = _by_comparison(fit, term, above)
+        yield _apart_from(both, count, fit.covariance)
+
+
+def _marginal(fit: Fit) -> Iterator[Departure]:
+    if fit.aliased:
+        raise BetahatError(
+            f"Type 3 tests are not defined when columns are aliased or cells are empty, as here "
+            f"({listing(fit.aliased, most=5)}). Use type=2, or remove the redundant terms."
+        )
+    k = sum_to_zero(fit.design)
+    coefficients = fit.coefficients if k is None else fit.constrain(k)
+    for term in fit.design.terms:
+        yield _departure(fit, coefficients, list(term.columns))
+
+
+def _departure(fit: Fit, functions: Combinations, places: list[int]) -> Departure:
+    chosen = wald.subset_of(functions, places)
+    if not wald.has_factor(fit):
+        fit.covariance.matrix(chosen.loadings)  # refuses if a printout leaves this unknown
+    return Departure.of(chosen.loadings, chosen.estimate)
+
+
+def _by_comparison(fit: Fit, term: CodedTerm, above: list[int]) -> tuple[Departure, int]:
+    """What the higher terms add to all the rest, then what `term` adds to those without them.
+
+    Leaving a term out can restore columns that it aliased, so the rank is decided afresh.
+    Also gives how many of the directions belong to the higher terms.
+    """
+    solution, later = fit.solution, {*term.columns, *above}
+    order = [*(j for j in range(len(solution.beta)) if j not in later), *term.columns]
+    columns, shift = solution.coordinates, solution.shift
+    if later.intersection(fit.design.anchor):  # the shift is harmless only after the constant
+        columns, shift = shift.unshifted(columns), Shift(0 * shift.by, 0 * shift.anchor)
+    factor = refactor(columns[:, order], Shift(shift.by[order], shift.anchor[order]))
+    kept = np.compress(factor.independent, order)
+    start = len(kept) - int(factor.independent[-len(term.columns) :].sum())
+    q = np.linalg.qr(columns[:, kept], mode="complete")[0].T
+    directions = np.concatenate([q[len(kept) :], q[start : len(kept)]])
+    return Departure(directions, directions @ columns[:, -1]), len(q) - len(kept)
+
+
+def _apart_from(both: Departure, count: int, covariance: Covariance) -> Departure:
+    """The part of a hypothesis that is uncorrelated with its first `count` directions.
+
+    That is car's type 2 hypothesis under any covariance. Under the classical one, orthogonal
+    directions are uncorrelated already.
+    """
+    own = Departure(both.directions[count:], both.gaps[count:])
+    if covariance.classical or not count or not len(own.gaps):
+        return own
+    higher = Departure(both.directions[:count], both.gaps[:count])
+    if math.isnan(Covariance.wald(covariance, *higher)[0]):
+        return own._replace(gaps=own.gaps * np.nan)
+    given, wanted = (covariance.spread(part.directions).T for part in (higher, own))
+    slopes = np.linalg.lstsq(given, wanted)[0].T
+    return Departure.of(
+        own.directions - slopes @ higher.directions, own.gaps - slopes @ higher.gaps
+    )
+
+
+def _notes(fit: Fit, table: pl.DataFrame) -> Iterator[str]:
+    if fit.aliased:
+        yield "Some columns are aliased, so a term's df counts only what it adds to the others."
+    untested = table.filter(pl.col("statistic").is_nan() & (pl.col("df") > 0))["term"]
+    if len(untested) and not fit.covariance.classical:
+        yield (
+            f"No test for {listing(untested)}, where the covariance is singular: there are too few "
+            "clusters, or a coefficient rests on a single row."
+        )
+    if fit.model == "gls" and table["sum_sq"].is_not_null().any():
+        yield "The sums of squares are those of the decorrelated rows."

@@ -1,0 +1,175 @@
+"""Whether two separately fitted groups share their coefficients (Chow 1960)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+from scipy.linalg import block_diag
+
+from betahat.arrays import Array
+from betahat.errors import BetahatError
+from betahat.formula.syntax import Node
+from betahat.inference import wald
+from betahat.inference.names import Names, check_fit
+from betahat.model.combination import Combinations
+from betahat.model.covariance import Covariance
+from betahat.model.fit import Fit
+from betahat.results import Test, f_test
+from betahat.wording import listing, number
+
+_UNEQUAL = 0.01
+
+
+def compare_groups(
+    fit_a: Fit, fit_b: Fit, *, terms: str | Sequence[str] | None = None, level: float = 0.95
+) -> Test:
+    """Test that two independent groups have the same coefficients.
+
+    With d = β̂ₐ − β̂ᵦ over q coefficients, F = dᵀ(Vₐ + Vᵦ)⁻¹d/q. Classical least-squares fits pool
+    their σ̂², which gives the F test of the group interactions in one model of both. Any other
+    fits keep their own covariances. The denominator's degrees of freedom add.
+
+    Args:
+        fit_a: One group's fit, from data or from a printout.
+        fit_b: The same model for the other group.
+        terms: The coefficients or whole terms to compare; by default all.
+        level: The confidence level of the table, which estimates each difference.
+    """
+    check_fit(fit_a, "compare_groups")
+    check_fit(fit_b, "compare_groups")
+    names = fit_a.design.names
+    places = list(range(len(names))) if terms is None else Names(fit_a.design).select(terms)
+    if terms is None and fit_a.aliased == fit_b.aliased:
+        places = [place for place in places if names[place] not in fit_a.aliased]
+    notes = _check_same_model(fit_a, fit_b, places)
+    covariance, how = _joint_covariance(fit_a, fit_b)
+    matching = _matching(fit_a, fit_b, places, every=terms is None)
+
+    def differences(k: Array) -> Combinations:
+        a, b = fit_a.constrain(k), fit_b.constrain(k @ matching)
+        for fit, part in ((fit_a, a), (fit_b, b)):
+            if not part.estimable.all():
+                raise BetahatError(
+                    f"One group cannot estimate all of these, as {listing(fit.aliased, most=5)} "
+                    "is aliased there. Remove it from both formulas, or choose other `terms`."
+                )
+        loadings = np.hstack([a.loadings, -b.loadings])
+        return Combinations(a.estimate - b.estimate, loadings, a.estimable, covariance)
+
+    rows = wald.unit_rows(fit_a, places)
+    tested = [names[place] for place in places]
+    table = differences(rows[:, :-1]).table(tested, level)
+    joint = differences(wald.recentred(fit_a, rows)[:, :-1])
+    statistic, df_denom = wald.wald(covariance, wald.Departure.of(joint.loadings, joint.estimate))
+    if covariance.classical:
+        notes += _unequal_variances(fit_a, fit_b)
+    title = (
+        f"Hypothesis: the two groups share {listing(tested, quote='', most=6)}\n"
+        f"Estimates are the first group's minus the second's, with {how}"
+    )
+    return f_test(title, statistic, len(places), df_denom, notes=tuple(notes), estimates=table)
+
+
+def _matching(a: Fit, b: Fit, places: list[int], every: bool) -> Array:
+    """The matrix that moves the tested coefficients from their places in `a` to those in `b`."""
+    ours, theirs = Names(a.design), Names(b.design)
+    matching = np.zeros((len(a.design.names), len(b.design.names)))
+    absent = [name for name in b.design.names if every and ours.places(name) is None]
+    for place in places:
+        if (found := theirs.places(a.design.names[place])) and len(found) == 1:
+            matching[place, found[0]] = 1
+        else:
+            absent.append(a.design.names[place])
+    if absent:
+        raise BetahatError(
+            f"Only one of the fits has {listing(absent, most=6)}. Fit the same model to both "
+            "groups, or name the shared coefficients in `terms`."
+        )
+    return matching
+
+
+def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[str]:
+    """Refuse coefficients that share a name and not a meaning. Note lesser differences."""
+    formulas = a.design.formula, b.design.formula
+    responses = [formula.response for formula in formulas if formula.response]
+    if len({r.value if r.form == "call" else r.form for r in responses}) > 1:
+        raise BetahatError(
+            f"The responses are on different scales: {listing(r.label for r in responses)}. "
+            "Transform both alike."
+        )
+    if set(formulas[0].offsets) != set(formulas[1].offsets) and "summary" not in (a.model, b.model):
+        raise BetahatError("The fits have different offsets. Give both the same.")
+    shared = [v for v in formulas[0].variables if v in formulas[1].variables]
+    for variable in (v for v in shared if _coded_differently(v, a, b)):
+        holders = [set(term) for term in formulas[0].terms if variable in term]
+        # A lower term is measured where the variable is zero, so it changes meaning too.
+        affected = {*a.design.anchor}.union(
+            *(t.columns for t in a.design.terms if any(set(t.variables) <= h for h in holders))
+        )
+        if affected.intersection(places):
+            raise BetahatError(
+                f"`{variable.label}` has its own reference level, centre or knots in each group, "
+                "so its coefficients do not compare. Fix them (ref=, raw=TRUE, knots= with "
+                "Boundary.knots=), or fit one model with an interaction and use `compare`."
+            )
+    notes = []
+    if len(set(responses)) > 1:
+        notes.append(f"The responses have different names: {listing(r.label for r in responses)}.")
+    if len(a.design.names) != len(b.design.names):
+        notes.append("The fits have different columns, so each adjusts for something else.")
+    return notes
+
+
+def _coded_differently(variable: Node, a: Fit, b: Fit) -> bool:
+    if "summary" in (a.model, b.model):  # a printout shows only the levels that have a column
+        learned = ("poly(", "scale(", "center(", "ns(", "bs(")
+        if variable.label.startswith(learned) and "raw" not in variable.label:
+            return True
+    levels = [fit.design.levels.get(variable.code) for fit in (a, b)]
+    if levels[0] and levels[1] and "summary" not in (a.model, b.model):
+        return levels[0].labels[0] != levels[1].labels[0]
+    return any(
+        a.design.learned.get(n.code) != b.design.learned.get(n.code) for n in variable.walk()
+    )
+
+
+def _joint_covariance(a: Fit, b: Fit) -> tuple[Covariance, str]:
+    """The covariance of both fits' effects, one after the other, and how it was found."""
+    first, second = a.covariance, b.covariance
+    if first.df_varies or second.df_varies:
+        raise BetahatError(
+            "CR2's degrees of freedom do not carry across two fits. Fit one model with group "
+            "interactions and test those with `hypothesis`."
+        )
+    df = first.df + second.df
+    if first.classical and second.classical and not {a.model, b.model} & {"gls", "iv"}:
+        if math.isnan(a.rss + b.rss):
+            raise BetahatError("Pooling two groups needs each `sigma`. Give it to from_summary.")
+        sigma = math.sqrt((a.rss + b.rss) / df) if df else math.nan
+        return Covariance("classical", "classical", df, sigma), "a pooled error variance"
+    root = block_diag(first.spread(np.eye(a.rank)), second.spread(np.eye(b.rank)))
+    undefined = block_diag(
+        *(
+            np.empty((fit.rank, 0))
+            if fit.covariance.undefined is None
+            else fit.covariance.undefined
+            for fit in (a, b)
+        )
+    )
+    joint = Covariance(first.name, first.description, df, 1.0, root, undefined)
+    return joint, "each fit's own covariance"
+
+
+def _unequal_variances(a: Fit, b: Fit) -> list[str]:
+    if not (a.sigma > 0 and b.sigma > 0):
+        return []
+    below = special.fdtr(a.df_resid, b.df_resid, (a.sigma / b.sigma) ** 2)
+    if 2 * min(below, 1 - below) >= _UNEQUAL:
+        return []
+    return [
+        f"The test assumes one error variance, but the residual standard deviations are "
+        f'{number(a.sigma)} and {number(b.sigma)}. Fits with cov="HC3" do not assume it.'
+    ]

@@ -1,0 +1,88 @@
+"""Confidence intervals and p-values that hold for a family of coefficients at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.arrays import Array
+from betahat.errors import check_choice, check_fraction
+from betahat.inference import wald
+from betahat.inference.names import Names, check_fit
+from betahat.model.fit import Fit
+from betahat.results import Titled, t_quantile
+from betahat.wording import counted, percent
+
+_METHODS = {"none": "", "bonferroni": "Bonferroni", "holm": "Holm", "scheffe": "Scheffé"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Intervals(Titled):
+    """An estimate table whose intervals and p-values allow for a family of `size` coefficients."""
+
+    adjust: str
+    level: float
+    size: int
+
+
+def intervals(
+    fit: Fit,
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    adjust: str = "none",
+) -> Intervals:
+    """Intervals for m coefficients, one at a time or as a family.
+
+    Args:
+        fit: Any fit.
+        terms: The coefficients or whole terms; by default all but the intercept.
+        level: The chance that an interval covers or, when adjusted, that all of them do.
+        adjust: "none"; "bonferroni", t at the level 1 − α/m; "holm", whose p-values step down
+            (Holm 1979) and whose intervals are Bonferroni's; or "scheffe", √(m·F) standard
+            errors, which covers every combination of the coefficients too.
+    """
+    check_fit(fit, "intervals")
+    adjust, level = check_choice("adjust", adjust, _METHODS), check_fraction("level", level)
+    names = fit.design.names
+    slopes = range(int(fit.design.formula.intercept), len(names)) or range(1)
+    places = slopes if terms is None else Names(fit.design).select(terms)
+    family = wald.subset_of(fit.coefficients, places)
+    table = family.table([names[place] for place in places], level)
+    size, notes = int(family.estimable.sum()), list(wald.caveats(fit))
+    if size < len(places):
+        notes.append("Aliased columns have no estimate, and are not counted in the family.")
+    title = f"{percent(level)} intervals, each on its own"
+    if adjust != "none" and size:
+        p_value = table["p_value"].to_numpy()
+        if adjust == "scheffe":
+            multiple = np.sqrt(size * special.fdtri(size, family.df, level))
+            p_value = special.fdtrc(size, family.df, table["statistic"].to_numpy() ** 2 / size)
+        else:
+            multiple = t_quantile(1 - (1 - level) / size, family.df)
+            p_value = np.minimum(_holm(p_value, size) if adjust == "holm" else size * p_value, 1)
+        margin = pl.Series(multiple * family.std_error)
+        table = table.with_columns(
+            p_value=pl.Series(p_value),
+            conf_low=pl.col("estimate") - margin,
+            conf_high=pl.col("estimate") + margin,
+        )
+        title = (
+            f"Simultaneous {percent(level)} intervals for {counted(size, 'coefficient')} "
+            f"({_METHODS[adjust]})"
+        )
+    if adjust == "holm" and size > 1:
+        notes.append("Holm's method adjusts only p-values, so the intervals are Bonferroni's.")
+    return Intervals(title + wald.under(fit.covariance), table, tuple(notes), adjust, level, size)
+
+
+def _holm(p_value: Array, size: int) -> Array:
+    """The k-th smallest times m − k + 1, and never below an earlier one. NaN sorts last."""
+    order = np.argsort(p_value)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_value[order] * (size - np.arange(len(order))))
+    return adjusted

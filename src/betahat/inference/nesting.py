@@ -1,0 +1,156 @@
+"""Whether one fit's columns lie in the span of another's, decided on the rows themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import EPSILON, Array, Mask
+from betahat.errors import BetahatError
+from betahat.linalg.factor import rounding_error
+from betahat.linalg.matrix import Matrix, stack
+from betahat.linalg.solution import Solution, solve
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch
+
+_SAME = 1e-10
+_MOST_CELLS = 2**21
+_MOST_PASSES = 4
+
+
+class DifferentRowsError(BetahatError):
+    """Two fits that should be of the same rows are not."""
+
+
+class _Part(NamedTuple):
+    """Some used rows: [X y], and the response, the weight and the place in the input."""
+
+    matrix: Matrix
+    marks: Array
+
+    def take(self, rows: slice) -> _Part:
+        return _Part(self.matrix.take(rows), self.marks[:, rows])
+
+
+def embedding(reduced: Fit, full: Fit) -> Array:
+    """T such that M̃T, for the full fit's shifted [X y], is the reduced fit's.
+
+    Columns of the same name are taken to be equal, which one random combination of them verifies.
+    The others are regressed on the full fit's, with a step of refinement for each later pass.
+    Different responses or weights, and a column outside the span, are errors.
+    """
+    plain, kept = _plain_solution(full), np.append(reduced.solution.kept, True)
+    t, named = _by_name(reduced, full)
+    mix = np.random.default_rng(0).uniform(1, 2, len(kept)) * (named & kept)
+    mix /= np.where(mix, np.linalg.norm(reduced.solution.factor.r, axis=0), np.inf).clip(1e-300)
+    unknown = np.flatnonzero(kept & ~named)
+    for _ in range(_MOST_PASSES):
+        probes = np.column_stack([np.equal.outer(np.arange(len(kept)), unknown), mix])
+        sizes, squares, products = _residuals(reduced, full, probes, t @ probes)
+        step = plain.basis.T @ products
+        noise = _SAME * np.sqrt(sizes) + rounding_error(plain.factor, plain.shift, t @ probes)
+        noise += 100 * EPSILON * full.n**0.5 * np.abs(reduced.solution.shift.by) @ np.abs(probes)
+        if (fits := squares <= noise**2).all():
+            return t
+        if not fits[-1]:
+            unknown, mix = np.flatnonzero(kept), 0 * mix
+            continue
+        t[:, unknown] += plain.basis @ step[:, :-1]
+        # Where a step would leave most of the residual, no later one will remove it.
+        if (stuck := ~fits & (np.einsum("ij,ij->j", step, step) < squares / 2)).any():
+            break
+    place = unknown[int((stuck if stuck.any() else ~fits).argmax())]
+    what = f"`{reduced.design.names[place]}`" if place < len(kept) - 1 else "the offset's change"
+    raise BetahatError(
+        f"The fits are not nested: {what} in `{reduced.formula}` is no combination of the columns "
+        f"of `{full.formula}`. Add it to the larger model, or compare them with `rank` or `cv`."
+    )
+
+
+def _by_name(reduced: Fit, full: Fit) -> tuple[Array, Mask]:
+    """T if columns of the same name are equal, and which of the reduced fit's have a namesake."""
+    places = {name: place for place, name in enumerate(full.design.names)}
+    t = np.zeros((len(places) + 1, len(reduced.design.names) + 1))
+    for column, name in enumerate(reduced.design.names):
+        if name in places:
+            t[places[name], column] = 1
+    t[-1, -1] = 1
+    named = np.asarray(t.any(axis=0))
+    named[-1] = set(reduced.design.formula.offsets) == set(full.design.formula.offsets)
+    ours, theirs = reduced.solution.shift, full.solution.shift
+    return t + np.outer(theirs.anchor, theirs.by @ t) - np.outer(t @ ours.anchor, ours.by), named
+
+
+def _plain_solution(fit: Fit) -> Solution:
+    """The factor of a fit's own columns, with no weights, whitening or instruments."""
+    if fit.model == "lm" and fit.weights is None:
+        return fit.solution
+    rows = fit.require_rows("`compare`")
+    cross = rows.reduce(lambda batch: batch.matrix.cross()).toarray()
+    return solve(
+        cross, fit.n, lambda measure: rows.reduce(lambda b: measure(b.matrix)), fit.solution.shift
+    )
+
+
+def _residuals(reduced: Fit, full: Fit, probes: Array, images: Array) -> tuple[Array, Array, Array]:
+    """For z = M̃·probes and e = z − M̃·images in the two fits: zᵀz, eᵀe and the full fit's M̃ᵀe."""
+    sizes, squares = np.zeros((2, probes.shape[1]))
+    products = np.zeros(images.shape)
+    for ours, theirs in _side_by_side(reduced, full, max(_MOST_CELLS // probes.shape[1], 1)):
+        z = ours.matrix.dot(probes)
+        sizes += np.einsum("ij,ij->i", z, z)
+        z -= theirs.matrix.dot(images)
+        squares += np.einsum("ij,ij->i", z, z)
+        products += theirs.matrix.transposed_dot(z)
+    return sizes, squares, products
+
+
+def _check_alike(ours: Array, theirs: Array) -> None:
+    differs = np.abs(ours[:2] - theirs[:2]) > 100 * EPSILON * np.abs(theirs[:2])
+    if not differs.any():
+        return
+    first = int(differs.any(axis=0).argmax())
+    a, b = int(ours[2, first]) + 1, int(theirs[2, first]) + 1
+    if a != b:
+        raise DifferentRowsError(f"where one has row {a:,}, the other has row {b:,}")
+    which = 0 if differs[0, first] else 1
+    raise BetahatError(
+        f"The fits have different {('responses', 'weights')[which]}: in row {a:,}, "
+        f"{ours[which, first]:g} and {theirs[which, first]:g}. Fit both to the same "
+        f"{('response, on the same rows in the same order', 'weights')[which]}."
+    )
+
+
+def _side_by_side(reduced: Fit, full: Fit, most: int) -> Iterator[tuple[_Part, _Part]]:
+    """The two fits' used rows in step, however their blocks were cut."""
+    theirs = None
+    with closing(_parts(reduced)) as parts, closing(_parts(full)) as others:
+        for ours in parts:
+            while ours.matrix.n:
+                while theirs is None or not theirs.matrix.n:
+                    theirs = next(others)
+                size = min(ours.matrix.n, theirs.matrix.n, most)
+                pair = ours.take(slice(size)), theirs.take(slice(size))
+                _check_alike(pair[0].marks, pair[1].marks)
+                yield pair
+                ours, theirs = ours.take(slice(size, None)), theirs.take(slice(size, None))
+
+
+def _parts(fit: Fit) -> Generator[_Part]:
+    rows = fit.require_rows("`compare`")
+
+    def part(batch: Batch) -> _Part:
+        weights = batch.frame.weights if fit.weights else None
+        marks = [rows.response(batch), np.ones(batch.n) if weights is None else weights]
+        return _Part(batch.matrix, np.array([*marks, batch.positions()]))
+
+    if fit.model != "gls":
+        yield from rows.map(part)
+        return
+    parts = list(rows.map(part))  # these come group by group, so put them back in order
+    marks = np.concatenate([each.marks for each in parts], axis=1)
+    order = np.argsort(marks[2])
+    yield _Part(stack([each.matrix for each in parts]).take(order), marks[:, order])
