@@ -1,0 +1,121 @@
+"""The commands `adjust` and `effect`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import betahat as bh
+from betahat.cli.options import DataPath, FormulaText, Model
+from betahat.cli.output import Output
+from betahat.cli.reading import Reading
+from betahat.errors import BetahatError
+
+Cluster = Annotated[str | None, Parameter(help="A column to cluster the errors by.")]
+Subset = Annotated[str | None, Parameter(help="Use only the rows that meet this condition.")]
+Level = Annotated[float, Parameter(help="The confidence level.")]
+
+
+def adjust(
+    data: DataPath,
+    formula: FormulaText,
+    /,
+    *,
+    exposure: Annotated[str, Parameter(help="The column or term whose effect is wanted.")],
+    strata: Annotated[str | None, Parameter(help="Also estimate in each level of this.")] = None,
+    sensitivity: Annotated[
+        bool, Parameter(help="Ask instead how strong an unmeasured confounder would have to be.")
+    ] = False,
+    benchmark: Annotated[
+        list[str] | None, Parameter(help="A covariate to compare such a confounder with.")
+    ] = None,
+    weights: Annotated[str | None, Parameter(help="A column or an expression.")] = None,
+    cluster: Cluster = None,
+    subset: Subset = None,
+    level: Level = 0.95,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Compare an exposure's crude and adjusted effects, and see what each covariate does.
+
+    Examples:
+
+    ```
+    betahat adjust example:marketing "sales ~ TV + radio + newspaper" --exposure newspaper
+    betahat adjust example:penguins "body_mass_g ~ sex + species" --exposure sex --strata species
+    betahat adjust example:marketing "sales ~ TV + radio" --exposure radio --sensitivity
+    ```
+    """
+    if sensitivity or benchmark:
+        if strata:
+            raise BetahatError("`--sensitivity` is for one fit. Use `--subset`, not `--strata`.")
+        model = Model(weights, subset, cluster=[cluster] if cluster else None, level=level)
+        out.show(bh.sensitivity(model.fit(formula, data, reading), exposure, benchmark=benchmark))
+        return
+    result = bh.adjust(
+        formula,
+        reading.open(data),
+        exposure=exposure,
+        strata=strata,
+        weights=weights,
+        cluster=cluster,
+        subset=subset,
+        level=level,
+    )
+    out.show(result)
+
+
+def effect(
+    data: DataPath,
+    formula: Annotated[str, Parameter(help='In quotes: `"outcome ~ covariates"`.')],
+    /,
+    *,
+    treatment: Annotated[str, Parameter(help="A column with two values.")],
+    method: Annotated[
+        Literal["aipw", "regression", "ipw", "stratify", "match"] | None,
+        Parameter(help="The estimator: by default aipw, or match with `--exact`."),
+    ] = None,
+    estimand: Annotated[str, Parameter(help="ATE for all rows, or ATT for the treated.")] = "ATE",
+    treated: Annotated[
+        str | None, Parameter(help="The value that counts as treated; by default the second.")
+    ] = None,
+    propensity: Annotated[
+        str | None, Parameter(help='The propensity model\'s own covariates: `"~ age + sex"`.')
+    ] = None,
+    exact: Annotated[list[str] | None, Parameter(help="A column to match exactly.")] = None,
+    strata: Annotated[int, Parameter(help="For stratify, the number of strata.")] = 5,
+    trim: Annotated[
+        float | None, Parameter(help="Leave out rows with a propensity this close to 0 or 1.")
+    ] = None,
+    cluster: Cluster = None,
+    subset: Subset = None,
+    level: Level = 0.95,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Estimate a treatment's average effect, allowing for measured confounders.
+
+    Examples:
+
+    ```
+    betahat effect example:penguins "body_mass_g ~ species + year" --treatment sex
+    betahat effect example:penguins "body_mass_g ~ 1" --treatment sex --exact species --estimand ATT
+    ```
+    """
+    result = bh.treatment_effect(
+        formula,
+        reading.open(data),
+        treatment=treatment,
+        method=method,
+        estimand=estimand,
+        treated=treated,
+        propensity=propensity,
+        exact=exact,
+        strata=strata,
+        trim=trim,
+        cluster=cluster,
+        subset=subset,
+        level=level,
+    )
+    out.show(result)

@@ -1,0 +1,283 @@
+"""Bootstrap replicates of a least-squares solution, many at a time.
+
+In the orthonormal basis a replicate moves the effects by δ = A⁻¹b, where A = Σ wᵢqᵢqᵢᵀ and
+b = Σ wᵢqᵢeᵢ for its counts w and errors e. Both sums are linear in what was drawn, so a batch of
+replicates is one matrix product, and A is near the identity whatever the columns' units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from betahat.arrays import Array, Indices
+from betahat.linalg.groups import GroupSums
+from betahat.linalg.matrix import Matrix
+from betahat.linalg.solution import Solution, solve
+
+# With fewer units, random signs give too few distinct samples (Webb 2023).
+FEW_UNITS = 12
+_WEBB = np.sqrt([0.5, 1.0, 1.5]).repeat(2) * np.tile([-1, 1], 3)
+
+_LARGEST_BATCH = 128
+_PIECE = 4096
+_SEGMENT = 2**14
+_MOST_CELLS = 2**22
+_MOST_COUNTS = 2**26
+# With more columns, the outer products cost more to form than they save.
+_MOST_MULTIPLIED = 40
+# A replicate whose A⁻¹ is this large may have lost a direction, which the solver decides.
+_DOUBTFUL = 1e4
+_RIDGE = 1e-14
+_ORTHOGONAL = 1e-7
+
+
+class Sample(NamedTuple):
+    """What is resampled: whitened rows, in `units` that are clusters or else single rows.
+
+    Attributes:
+        codes: Each row's cluster; None if the rows are the units.
+        loadings: The coefficients in the orthonormal basis, a row each.
+    """
+
+    matrix: Matrix
+    residuals: Array
+    codes: Indices | None
+    units: int
+    solution: Solution
+    loadings: Array
+
+    def by_row(self, values: Any) -> Any:
+        """Give each row the value of its unit (last axis)."""
+        return values if self.codes is None else values.take(self.codes, axis=-1)
+
+    def scores(self, errors: Array) -> Matrix:
+        """Σ eᵢmᵢ for each unit."""
+        if self.codes is None:
+            return self.matrix.scaled(errors)
+        return GroupSums(self.matrix, errors, self.codes, self.units).matrix()
+
+    def power_sums(self, errors: Array, bread: Array, power: int, counts: Any = None) -> Array:
+        """Σ wU^power over the units, for each coefficient's influence U = score × `bread`."""
+        scores, total = self.scores(errors), np.zeros(bread.shape[1])
+        for piece in _pieces(self.units):
+            influence = scores.take(piece).dot(bread) ** power
+            total += influence.sum(axis=1) if counts is None else influence @ counts[piece]
+        return total
+
+
+class Replicates(NamedTuple):
+    """A row for each replicate, with NaN where it cannot estimate a coefficient.
+
+    Attributes:
+        moves: β* − β̂.
+        std_errors: The replicate's own standard errors, if they were asked for.
+    """
+
+    moves: Array
+    std_errors: Array | None
+
+
+def _pieces(count: int, size: int = _PIECE) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def draw_counts(rng: Generator, size: int, units: int) -> Any:
+    """How often each unit is drawn in each of `size` samples with replacement.
+
+    The draws are first shared among segments of the units and then placed within each. That is
+    the same multinomial, from 16-bit numbers and with tallies that stay in cache.
+    """
+    segments = list(_pieces(units, _SEGMENT))
+    lengths = [segment.stop - segment.start for segment in segments]
+    shares = rng.multinomial(units, np.divide(lengths, units), size).T
+    counts = np.empty((size, units), np.uint8)  # a count of 256 has a chance below 1e-500
+    for segment, length, share in zip(segments, lengths, shares, strict=True):
+        picks = rng.integers(length, size=share.sum(), dtype=np.uint16)
+        ends = share.cumsum().tolist()
+        for row, start, end in zip(counts, [0, *ends[:-1]], ends, strict=True):
+            row[segment] = np.bincount(picks[start:end], minlength=length)
+    return counts
+
+
+class Scheme:
+    """A way to resample.
+
+    Attributes:
+        batch: How many replicates are drawn together. It depends on the problem alone.
+        bread: What takes a score to its influence on each coefficient.
+    """
+
+    batch: int
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.basis = sample, sample.solution.basis
+        self.bread = self.basis @ sample.loadings.T
+
+    def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
+        raise NotImplementedError
+
+    def std_error(self, residuals: Array) -> Array:
+        """The standard errors that studentize: HC0 or CR0, whose scale cancels in the interval."""
+        return np.sqrt(self.sample.power_sums(residuals, self.bread, 2))
+
+    def _on_fixed_design(self, sums: Array, errors: Iterator[Array] | None) -> Replicates:
+        """Replicates that keep X, from each one's Mᵀe (columns) and, to studentize, its e."""
+        steps = sums.T @ self.basis
+        moves = steps @ self.sample.loadings.T
+        if errors is None:
+            return Replicates(moves, None)
+        pairs = zip(errors, steps @ self.basis.T, strict=True)
+        residuals = (e - self.sample.matrix.dot(step) for e, step in pairs)
+        return Replicates(moves, np.array([self.std_error(each) for each in residuals]))
+
+
+def _batch_size(cells: int, each: int, least: int = 1) -> int:
+    return min(max(cells // each, least), _LARGEST_BATCH)
+
+
+class Wild(Scheme):
+    """Each unit's residuals times a random sign, or one of Webb's six weights if units are few."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        self.scores = sample.scores(sample.residuals)
+        self.batch = _batch_size(_MOST_CELLS, sample.units, 4)
+
+    def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
+        sample, cells = self.sample, size * self.sample.units
+        if sample.units < FEW_UNITS:
+            flat = rng.choice(_WEBB, cells)
+        else:
+            bits = np.unpackbits(np.frombuffer(rng.bytes(cells // 8 + 1), np.uint8), count=cells)
+            flat = (2 * bits.view(np.int8) - 1).astype(float)
+        multipliers = flat.reshape(size, sample.units)
+        errors = (sample.by_row(row) * sample.residuals for row in multipliers)
+        sums = self.scores.transposed_dot(multipliers)
+        return self._on_fixed_design(sums, errors if studentize else None)
+
+
+class Residual(Scheme):
+    """Centred residuals drawn with replacement; for equal clusters, a cluster's at a time."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        self.batch = _batch_size(_MOST_CELLS // 4, sample.matrix.n, 4)
+        self.places: Indices | slice = slice(None)
+        pool = sample.residuals
+        if sample.codes is not None:
+            order = np.argsort(sample.codes, kind="stable")
+            pool, self.places = pool[order], np.argsort(order)
+        pool = pool.reshape(sample.units, -1)
+        self.pool = pool - pool.mean(axis=0)
+
+    def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
+        picks = rng.integers(len(self.pool), size=(size, len(self.pool)))
+        errors = self.pool.take(picks, axis=0).reshape(size, -1)[:, self.places]
+        sums = self.sample.matrix.transposed_dot(errors)
+        return self._on_fixed_design(sums, iter(errors) if studentize else None)
+
+    def std_error(self, residuals: Array) -> Array:
+        if self.sample.codes is not None:
+            return super().std_error(residuals)
+        return np.linalg.norm(self.sample.loadings, axis=1) * np.sqrt(np.mean(residuals**2))
+
+
+class Pairs(Scheme):
+    """Units drawn with replacement, predictors and response together."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        rank = self.basis.shape[1]
+        self.multiplied = rank <= _MOST_MULTIPLIED
+        self.table: Array | None = None
+        if not self.multiplied:
+            self.batch = _batch_size(_MOST_CELLS, max(sample.matrix.n, rank**2) * rank)
+            return
+        # The upper triangle of [q e]ᵀ[q e] without its corner holds A and b.
+        self.upper = tuple(places[:-1] for places in np.triu_indices(rank + 1))
+        if sample.units * len(self.upper[0]) <= 2 * _MOST_CELLS:
+            self.table = self._products_by_unit()
+        self.batch = _batch_size(_MOST_COUNTS, sample.units)
+
+    def _products(self, rows: slice) -> Array:
+        q = self.sample.matrix.take(rows).dot(self.basis)
+        columns = np.vstack([q, self.sample.residuals[rows]])
+        products, start = np.empty((len(self.upper[0]), q.shape[1])), 0
+        for place, column in enumerate(q):
+            stop = start + len(columns) - place
+            np.multiply(columns[place:], column, out=products[start:stop])
+            start = stop
+        return products
+
+    def _products_by_unit(self) -> Array:
+        matrix, _, codes, units, *_ = self.sample
+        if codes is None:
+            return self._products(slice(None))
+        parts = (
+            GroupSums(Matrix(self._products(rows)), np.ones(len(codes[rows])), codes[rows], units)
+            for rows in _pieces(matrix.n)
+        )
+        return sum(parts, next(parts)).matrix().dense
+
+    def _sums(self, counts: Any) -> Array:
+        """Each replicate's counts times the units' outer products."""
+        codes, sums = self.sample.codes, np.zeros((len(counts), len(self.upper[0])))
+        if self.table is not None:
+            for units in _pieces(self.sample.units):
+                sums += counts[:, units].astype(float) @ self.table[:, units].T
+            return sums
+        for rows in _pieces(self.sample.matrix.n):
+            weights = counts[:, rows] if codes is None else counts.take(codes[rows], axis=1)
+            sums += weights.astype(float) @ self._products(rows).T
+        return sums
+
+    def _solve_together(self, counts: Any) -> tuple[Array, Array]:
+        """δ and A⁻¹ for each replicate."""
+        rank, (i, j) = self.basis.shape[1], self.upper
+        cross = np.empty((len(counts), rank + 1, rank + 1))
+        cross[:, i, j] = cross[:, j, i] = self._sums(counts)
+        inverses: Any = np.linalg.inv(cross[:, :rank, :rank] + _RIDGE * np.eye(rank))
+        return np.einsum("rij,rj->ri", inverses, cross[:, :rank, rank]), inverses
+
+    def _refit(self, counts: Any) -> tuple[Array, Array, Array]:
+        """One replicate by the ordinary solver: δ, its own basis, and β* − β̂."""
+        sample, original = self.sample, self.sample.solution
+        weights = sample.by_row(counts)
+        drawn = np.flatnonzero(weights)
+        rows = sample.matrix.take(drawn).scaled(np.sqrt(weights[drawn], dtype=float))
+        solution = solve(rows.cross().toarray(), rows.n, lambda use: use(rows), original.shift)
+        coordinates = original.coordinates
+        step = coordinates @ (solution.theta - original.theta)
+        move = sample.loadings @ step
+        if (lost := np.flatnonzero(original.kept & ~solution.kept)).size:
+            null = np.linalg.qr(coordinates @ solution.factor.inverse[:, lost])[0]
+            along = np.linalg.norm(sample.loadings @ null, axis=1)
+            move[along > _ORTHOGONAL * np.linalg.norm(sample.loadings, axis=1)] = np.nan
+        return step, solution.basis, move
+
+    def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
+        sample = self.sample
+        counts = draw_counts(rng, size, sample.units)
+        moves, doubtful = np.empty((size, len(sample.loadings))), np.ones(size, bool)
+        if self.multiplied:
+            steps, inverses = self._solve_together(counts)
+            moves, doubtful = steps @ sample.loadings.T, np.abs(inverses).max((1, 2)) > _DOUBTFUL
+        std_errors = np.empty_like(moves)
+        for place in range(size) if studentize else np.flatnonzero(doubtful).tolist():
+            if doubtful[place]:
+                step, basis, moves[place] = self._refit(counts[place])
+                if not studentize:
+                    continue
+                bread = basis @ sample.solution.shift.coefficients(basis)[:-1].T
+            else:
+                step, bread = steps[place], self.basis @ inverses[place] @ sample.loadings.T
+            residuals = sample.residuals - sample.matrix.dot(self.basis @ step)
+            std_errors[place] = np.sqrt(sample.power_sums(residuals, bread, 2, counts[place]))
+        return Replicates(moves, std_errors if studentize else None)
+
+
+SCHEMES: dict[str, type[Scheme]] = {"pairs": Pairs, "residual": Residual, "wild": Wild}
