@@ -14,13 +14,16 @@ class DataFile(ABC):
     Attributes:
         path: Where the file is, or "-" for standard input.
         names: Its columns.
-        notes: What was decided in reading it, such as rows that are not data.
+        notes: What was decided in reading it, such as rows that are not data. Reading a column
+            may add to them.
+        cautions: Those of the notes that concern rows which might be data.
         size: About how many bytes its columns take in memory, to decide whether to stream it.
     """
 
     path: str
     names: Sequence[str]
     notes: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
     size: int = 0
 
     @abstractmethod

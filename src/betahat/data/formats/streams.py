@@ -1,0 +1,105 @@
+"""A file's bytes, whether it is compressed or arrives through a pipe."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
+from typing import IO
+
+import polars as pl
+
+from betahat.errors import BetahatError
+from betahat.wording import listing
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"PK\x03\x04": "zipfile"}
+_COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
+_DAMAGE = (OSError, EOFError, zlib.error, pl.exceptions.PolarsError)
+
+
+def compression(start: bytes) -> str | None:
+    """The module that unpacks a file that starts with these bytes."""
+    return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
+
+
+@contextmanager
+def unpacked(location: str, module: str | None) -> Iterator[IO[bytes]]:
+    """The file, opened through the module that `compression` named."""
+    with ExitStack() as stack:
+        if module == "zipfile":
+            members = archived(location)
+            if len(members) != 1:
+                raise BetahatError(
+                    f"The archive `{location}` must hold one file, but holds "
+                    f"{listing(members) or 'none'}. Unpack it."
+                )
+            archive = stack.enter_context(import_module(module).ZipFile(location))
+            yield stack.enter_context(archive.open(members[0]))
+        else:
+            opener = import_module(module).open if module else open
+            yield stack.enter_context(opener(location, "rb"))
+
+
+def archived(location: str) -> list[str]:
+    """The files in a zip archive, without those that macOS adds."""
+    import zipfile
+
+    with zipfile.ZipFile(location) as archive:
+        names = archive.namelist()
+    return [n for n in names if not n.endswith(("/", ".DS_Store")) and not n.startswith("__MACOSX")]
+
+
+def spool(stream: IO[bytes]) -> str:
+    """A copy, kept until the process ends, of what can be read only once."""
+    import shutil
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix="betahat-", delete=False) as copy:
+        atexit.register(_remove, copy.name)
+        shutil.copyfileobj(stream, copy)
+    return copy.name
+
+
+def _remove(path: str) -> None:
+    if os.path.exists(path):
+        os.remove(path)
+
+
+def standard_input() -> str:
+    """The place of a copy of standard input."""
+    if sys.stdin is None or sys.stdin.isatty():
+        raise BetahatError("`-` reads standard input, but nothing is piped in. Name a file.")
+    return _spool_once(sys.stdin.buffer)
+
+
+_spool_once = cache(spool)
+
+
+def shown(path: str) -> str:
+    """The file as a message names it."""
+    return "standard input" if path == "-" else f"`{path}`"
+
+
+@contextmanager
+def reading(path: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Turn a library's failure to read the file into an error that names it."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, OSError) and error.errno:
+            raise BetahatError(f"Cannot read {shown(path)}: {error.strerror}.") from None
+        expected = isinstance(error, _DAMAGE + errors)
+        # These are told by name so that their modules need not be imported.
+        named = type(error).__name__ in ("LZMAError", "BadZipFile", "PanicException")
+        if isinstance(error, BetahatError) or not (named or expected):
+            raise
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise BetahatError(
+            f"Cannot read {shown(path)}, which is cut short or damaged ({reason}). "
+            "Save or copy it again."
+        ) from None
