@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -92,12 +93,34 @@ class Predictors:
         self._nodes = [*design.formula.variables, *design.formula.offsets]
         self._factors = _factors(design, self._nodes, set(named))
         self._computed = {name for name in self._factors if name not in design.kinds}
-        self.names = list(dict.fromkeys(name for node in self._nodes for name in self.of(node)))
+        self._uses: dict[str, list[Node]] = {}
+        for node in self._nodes:
+            for name in self.of(node):
+                self._uses.setdefault(name, []).append(node)
+        self.names = list(self._uses)
         self._usual: dict[str, Axis] = {}
 
     def of(self, variable: Node) -> list[str]:
         """The predictors that one of the formula's variables depends on."""
         return [variable.code] if variable.code in self._computed else variable.columns()
+
+    def partners(self, name: str) -> list[str]:
+        """The other predictors that share a term with this one."""
+        return [other for other in self._sharing.get(name, ()) if other != name]
+
+    @cached_property
+    def _sharing(self) -> dict[str, dict[str, None]]:
+        sharing: dict[str, dict[str, None]] = {}
+        formula = self.fit.design.formula
+        for term in (*formula.terms, *((offset,) for offset in formula.offsets)):
+            names = dict.fromkeys(name for node in term for name in self.of(node))
+            for name in names:
+                sharing.setdefault(name, {}).update(names)
+        return sharing
+
+    def variables(self, name: str) -> list[Node]:
+        """The formula's variables and offsets that depend on a predictor."""
+        return self._uses[name]
 
     def resolve(self, name: Any) -> str:
         """The predictor that `name` means: itself, in any letter case, or as `factor(name)`."""

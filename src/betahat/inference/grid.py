@@ -20,6 +20,7 @@ import polars as pl
 from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Labels
 from betahat.errors import BetahatError, check_choice
+from betahat.formula.syntax import Node
 from betahat.inference.axes import Axis, Predictors, are_levels
 from betahat.inference.points import derivative, encode, to_matrix
 from betahat.linalg.groups import GroupSums
@@ -69,7 +70,8 @@ class Grid:
 
     Attributes:
         axes: The predictors whose combinations are the cells. The first varies fastest.
-        fixed: The other predictors that have one value: one that was given, or their mean.
+        given: Other predictors that were each given one value.
+        fixed: Those, and the numbers that are at their means.
         averaged: The discrete predictors whose levels are averaged.
         weights: "equal" or "proportional".
         size: The number of cells.
@@ -82,7 +84,8 @@ class Grid:
         given: Sequence[Axis] = (),
         weights: str = "equal",
     ) -> None:
-        self.predictors, self.fit, self.axes = predictors, predictors.fit, list(axes)
+        self.predictors, self.fit = predictors, predictors.fit
+        self.axes, self.given = list(axes), list(given)
         self.weights = check_choice("weights", weights, ("equal", "proportional"))
         self._chosen = {axis.name: axis for axis in (*axes, *given)}
         rest = [predictors.usual(name) for name in predictors.names if name not in self._chosen]
@@ -105,12 +108,7 @@ class Grid:
     @property
     def cells(self) -> pl.DataFrame:
         """A row for each cell and a column for each axis: text for a factor, or else numbers."""
-        return pl.DataFrame(
-            pl.Series(axis.name, axis.labels).gather(places)
-            if axis.levels or isinstance(axis.values, Labels)
-            else pl.Series(axis.name, axis.values[places])
-            for axis, places in zip(self.axes, self.places, strict=True)
-        )
+        return cell_columns(self.axes)
 
     def rows(self) -> Array:
         """A shifted row of [X y] for each cell, whose value is the mean response there."""
@@ -127,7 +125,7 @@ class Grid:
         values, total = encode(design, block), np.zeros((self.size, len(self.fit.solution.theta)))
         for node in (*design.formula.variables, *design.formula.offsets):
             if name in node.columns() and node.code not in design.levels:
-                rate = derivative(design, node, block, name, self._spread(name, node.children))
+                rate = derivative(design, node, block, name, self._spread(name, node))
                 moved, still = (
                     to_matrix(design, values | {node.code: each}, block.size, None)
                     for each in (rate, np.zeros_like(rate))
@@ -135,10 +133,10 @@ class Grid:
                 total += self._average(moved) - self._average(still)
         return total
 
-    def _spread(self, name: str, needed: Any) -> Array:
+    def _spread(self, name: str, node: Node) -> Array:
         """A positive predictor may be logged or inverted, which changes fastest near zero."""
         x = np.asarray(self._block.columns[name], float)
-        if not needed:
+        if node.bare().form == "name":
             return np.ones_like(x)
         low, _, _, sd = self.predictors.extent(name)
         return np.where((low >= 0) & (x > 0), np.minimum(x, sd or x), sd or 1.0)
@@ -272,3 +270,25 @@ def flat_index(places: Sequence[Indices], sizes: Sequence[int], n: int) -> Indic
     if not sizes:
         return np.zeros(n, np.intp)
     return np.ravel_multi_index(tuple(places), tuple(sizes), order="F")
+
+
+def cell_columns(axes: Sequence[Axis], taken: Sequence[str] = ()) -> pl.DataFrame:
+    """A row for each combination of the axes. A name that is `taken` gets "by_" before it."""
+    columns = []
+    for axis, places in zip(axes, crossed([axis.size for axis in axes]), strict=True):
+        discrete = axis.levels or isinstance(axis.values, Labels)
+        name = f"by_{axis.name}" if axis.name in taken else axis.name
+        columns.append(pl.Series(name, axis.labels if discrete else axis.values).gather(places))
+    return pl.DataFrame(columns)
+
+
+def cell_labels(axes: Sequence[Axis], *, named: bool) -> list[str]:
+    """A label for each combination. A number always has its predictor's name beside it."""
+    words = [
+        [f"{axis.name} = {label}" if named or not axis.levels else label for label in axis.labels]
+        for axis in axes
+    ]
+    return [
+        ", ".join(labels[place] for labels, place in zip(words, places, strict=True))
+        for places in crossed([axis.size for axis in axes]).T.tolist()
+    ]

@@ -1,0 +1,36 @@
+"""What must be true for an association to be read as an effect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from betahat.model.fit import Fit
+from betahat.wording import listing
+
+
+def instrumented(fit: Fit) -> list[str]:
+    """The predictors that an instrumental-variables fit treats as endogenous."""
+    names = set(getattr(fit, "endogenous", ()))
+    terms = (term for term in fit.design.terms if term.name in names)
+    return list(dict.fromkeys(c for term in terms for v in term.variables for c in v.columns()))
+
+
+def causal_note(fit: Fit, names: Sequence[str]) -> str:
+    """A sentence on when changing the predictors `names` would do what the fit says."""
+    response = fit.design.formula.response
+    outcome = listing(response.columns()) if response else "the response"
+    subject = listing(names) if len(names) <= 3 else "a predictor"
+    it = "them" if 1 < len(names) <= 3 else "it"
+    if names and set(names) <= set(instrumented(fit)):
+        return (
+            f"This is the effect of changing {subject} only if the instruments move {it}, are as "
+            f"good as randomly assigned, and bear on {outcome} in no other way."
+        )
+    note = (
+        f"This describes association. Changing {subject} would have this effect only if the model "
+        f"has the right form and nothing outside it drives both {subject} and {outcome}, as in a "
+        "randomised experiment"
+    )
+    if len(fit.design.predictors) > min(len(names), 1):
+        return f"{note}; and the predictors held fixed must not themselves respond to the change."
+    return f"{note}."

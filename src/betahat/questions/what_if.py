@@ -1,0 +1,246 @@
+"""How much the prediction changes when some predictors do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.block import Block
+from betahat.data.source import as_names
+from betahat.errors import BetahatError, check_fraction
+from betahat.inference import wald
+from betahat.inference.axes import Axis, Predictors, count_levels
+from betahat.inference.grid import cell_columns, cell_labels, crossed, flat_index
+from betahat.inference.names import check_fit
+from betahat.inference.points import with_columns
+from betahat.inference.quantities import Quantities, scale_notes
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch
+from betahat.questions.causes import causal_note
+from betahat.questions.scenario import Comparison, Scenario, Settings, Totals, repeated
+from betahat.results import Titled, estimate_table
+from betahat.wording import counted, listing, percent
+
+MOST_GROUPS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WhatIf(Titled):
+    """The mean change in the prediction: an estimate table, led by a column for each of `by`.
+
+    Attributes:
+        change: The change, in words.
+        labels: A name for each row of the table that says which group it is for.
+        rows: For each, the number of rows that were averaged; 1 at a point.
+        beyond: For each, how many of those lie beyond the data, before or after the change.
+    """
+
+    change: str
+    by: tuple[str, ...]
+    scale: str
+    level: float
+    labels: tuple[str, ...]
+    rows: tuple[int, ...]
+    beyond: tuple[int, ...]
+
+
+class _Sums(NamedTuple):
+    """The totals for every combination of the `axes`, and what they were taken over."""
+
+    axes: list[Axis]
+    gradients: Array
+    counts: Array
+    over: str
+    averaged: bool = False
+
+
+def what_if(
+    fit: Fit,
+    change: Settings = None,
+    *,
+    times: Settings = None,
+    start: Settings = None,
+    to: Settings = None,
+    at: Settings = None,
+    by: str | Sequence[str] | None = None,
+    scale: str = "model",
+    level: float = 0.95,
+) -> WhatIf:
+    """The mean of ŷ(after) − ŷ(before) over the fit's rows, through every term that is touched.
+
+    On the model's scale this is d̄ᵀβ̂ for the mean difference d̄ of the rows of X, so its t interval
+    is exact. The rows are taken as given, and each counts once whatever its weight.
+
+    Args:
+        fit: The fit.
+        change: Amounts to add, such as {"TV": 20}.
+        times: Multiples, such as {"price": 1.1}. They apply before `change` does.
+        start: Values to start from, in place of those observed.
+        to: Values to go to, such as {"smoke": "yes"}.
+        at: Values to put predictors at first. Several for one give a row for each, and those
+            that are not named stay as observed.
+        by: Columns of the data, in the model or not, whose groups each get their own mean.
+        scale: For a transformed response, "model" or "response".
+        level: The confidence level.
+    """
+    check_fit(fit, "what_if")
+    level = check_fraction("level", level)
+    back, notes = scale_notes(fit, scale)
+    options = (change, times, start, to, at)
+    known = Predictors(fit, [name for o in options if isinstance(o, Mapping) for name in o])
+    scenario, settings = Scenario.of(known, change, times, start, to), known.settings("at", at)
+    if both := [name for name in settings if name in scenario.start]:
+        raise BetahatError(f"`{both[0]}` is in both `at` and `start`. Give it in just one.")
+    curved = back is not None and back.link != "linear"
+    comparison = Comparison(fit, scenario, back if curved else None)
+    axes = [*settings.values(), *scenario.start.values()]
+    free = set(known.names) - {axis.name for axis in axes}
+    if by or (free and fit.rows is not None):
+        sums = _over_rows(known, comparison, axes, as_names(by))
+    else:
+        _require_determined(known, scenario, free, curved)
+        sums = _at_points(known, comparison, axes, free)
+
+    shown = [
+        axis for axis in sums.axes if axis.size > 1 or axis.name not in settings | scenario.start
+    ]
+    present = np.flatnonzero(sums.counts[0])
+    rows, total, beyond, unknown = sums.counts[:, present]
+    gradients = sums.gradients[present] / rows[:, None]
+    if curved:
+        quantities = Quantities(gradients, np.where(unknown, np.nan, total / rows))
+    else:
+        quantities = Quantities(gradients * (back.unit if back else 1))
+    table = estimate_table([str(scenario)] * len(rows), *quantities.estimates(fit), level)
+    leading = cell_columns(shown, table.columns)[present] if shown else pl.DataFrame()
+    groups = cell_labels(shown, named=True)
+
+    where = [f"{a.name} = {a.labels[0]}" for a in axes if a.size == 1 and a.name in settings]
+    where += [
+        f"{name} = {axis.labels[0]}"
+        for name, axis in scenario.start.items()
+        if name not in scenario.changed
+    ]
+    setting = [
+        f"at {listing(where, quote='')}" * bool(where),
+        sums.over,
+        f"{percent(level)} intervals",
+    ]
+    line = "; ".join(filter(None, setting))
+    title = f"Change in predicted {back.name if back else fit.design.response}: {scenario}\n"
+    title += line[0].upper() + line[1:] + wald.under(fit.covariance)
+    notes = [*_notes(fit, sums, table), *notes, *wald.caveats(fit)]
+    return WhatIf(
+        title,
+        pl.DataFrame([*leading, *table]),
+        (*notes, causal_note(fit, scenario.changed)),
+        str(scenario),
+        tuple(leading.columns),
+        "response" if back else "model",
+        level,
+        tuple(groups[place] or str(scenario) for place in present),
+        tuple(map(int, rows)),
+        tuple(map(int, beyond)),
+    )
+
+
+def _check_count(axes: Sequence[Axis]) -> int:
+    if (count := math.prod(axis.size for axis in axes)) > MOST_GROUPS:
+        raise BetahatError(
+            f"{listing(axis.name for axis in axes if axis.size > 1)} would give {count:,} answers, "
+            f"and the limit is {MOST_GROUPS:,}. Group by columns with fewer values."
+        )
+    return count
+
+
+def _over_rows(
+    known: Predictors, comparison: Comparison, axes: list[Axis], by: Sequence[str]
+) -> _Sums:
+    """One pass, after one for each column of `by` whose levels the fit does not know."""
+    fit = known.fit
+    rows = fit.require_rows("`by`").reading(by)
+    groups = [
+        known.usual(name)
+        if name in known.names and known.is_factor(name)
+        else Axis.of_levels(name, count_levels(rows, name))
+        for name in dict.fromkeys(by)
+    ]
+    if empty := [axis.name for axis in groups if not axis.size]:
+        raise BetahatError(f"`{empty[0]}` is missing in every row used. Group by another column.")
+    if both := [axis.name for axis in axes if axis.name in by and axis.size > 1]:
+        raise BetahatError(f"`{both[0]}` has several values in `at`, so leave it out of `by`.")
+    _check_count([*groups, *axes])
+    count, sizes, columns = _check_count(groups), [a.size for a in groups], fit.design.predictors
+    points = crossed([axis.size for axis in axes]).T
+
+    def measure(batch: Batch) -> list[Totals]:
+        codes = [axis.codes(batch) for axis in groups]
+        observed = {name: batch.column(name) for name in columns}
+        if codes and not (grouped := np.min(codes, axis=0) >= 0).all():
+            codes = [each[grouped] for each in codes]
+            observed = {name: values[grouped] for name, values in observed.items()}
+        block = Block(0, len(codes[0]) if codes else batch.n, observed)
+        cells = flat_index(codes, sizes, block.size)
+        starts = (with_columns(block, repeated(axes, point, block.size)) for point in points)
+        return [comparison.totals(start, cells, count, observed=not axes) for start in starts]
+
+    totals = rows.reduce(measure)
+    counts = np.concatenate([each.counts for each in totals], axis=1)
+    over = f"averaged over {counted(int(totals[0].counts[0].sum()), 'row')}"
+    over += f", by {listing(by, quote='')}" if by else ""
+    return _Sums(
+        [*groups, *axes], np.vstack([each.gradients() for each in totals]), counts, over, True
+    )
+
+
+def _require_determined(
+    known: Predictors, scenario: Scenario, free: set[str], curved: bool
+) -> None:
+    """Without rows, every predictor that the answer depends on must have been given a value."""
+    needed = set(known.names) if curved else set()
+    for name in scenario.changed:
+        needed.update(known.partners(name))
+        straight = all(node.bare().form == "name" for node in known.variables(name))
+        if name in scenario.to or name in scenario.times or known.is_factor(name) or not straight:
+            needed.add(name)
+    if lacking := [name for name in known.names if name in needed & free]:
+        raise BetahatError(
+            f"The answer depends on {listing(lacking)}, and this fit has only its estimates. "
+            "Give values with `at`, or fit the model to the data again to average over its rows."
+        )
+
+
+def _at_points(
+    known: Predictors, comparison: Comparison, axes: list[Axis], free: set[str]
+) -> _Sums:
+    """The `free` predictors do not affect the answer, so any values will do for them."""
+    count, rest = _check_count(axes), [known.usual(name) for name in free]
+    columns = repeated(axes, list(crossed([axis.size for axis in axes])), count)
+    block = Block(0, count, columns | repeated(rest, [0] * len(rest), count))
+    totals = comparison.totals(block, np.arange(count), count, observed=False)
+    return _Sums(axes, totals.gradients(), totals.counts, "the same for every row" * bool(free))
+
+
+def _notes(fit: Fit, sums: _Sums, table: pl.DataFrame) -> Iterator[str]:
+    averaged = sums.averaged
+    rows, _, beyond, _ = sums.counts.sum(axis=1).astype(int).tolist()
+    if unknown := int(table["estimate"].is_nan().sum()):
+        yield (
+            f"No estimate in {counted(unknown, 'row')} of the table: the change needs a "
+            "combination of values that the data cannot speak to, such as an empty cell or one of "
+            "two aliased columns moving alone."
+        )
+    if beyond and unknown < table.height:
+        if averaged:
+            who = f"{beyond:,} of the {rows:,} predictions compared {'lies' if beyond == 1 else 'lie'}"
+        else:
+            who = "this lies" if rows == 1 else f"{beyond:,} of the {rows:,} points lie"
+        yield f"Extrapolation: {who} beyond the data, where the model may not hold."
+    if averaged and fit.weights:
+        yield "Each row counts once in the average, whatever its weight in the fit."
