@@ -1,0 +1,180 @@
+"""The elastic net's path: minimise ½‖y − Zβ‖² + λ(a‖β‖₁ + ½(1 − a)‖β‖²) for a falling λ.
+
+Each solution starts from the last. The strong rule (Tibshirani et al. 2012) picks candidates, the
+problem is solved on those, and any other column that breaches the optimality conditions joins them.
+
+The lasso uses the active-set method throughout: its Cholesky factor does not depend on λ, so a step
+costs about as much as a sweep of coordinate descent, and is exact. With a ridge term the factor
+must be made afresh, so coordinate descent goes first, for about as long as that would take.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.arrays import Array, Indices, Mask
+from betahat.linalg import descent
+from betahat.linalg.standardized import Problem
+
+# The optimality conditions hold to this share of the response's standard deviation, or to a
+# millionth of the penalty if that is less, unless rounding allows no better.
+TOLERANCE = 1e-10
+_OF_PENALTY = 1e-6
+_ROUNDING = 2e-14
+_FEWEST_CANDIDATES = 128
+_MOST_STEPS = 200
+_BISECTIONS = 30
+
+
+class ConvergenceError(ArithmeticError):
+    """The optimality conditions could not be met. The argument is the λ."""
+
+
+def elastic_path(
+    problem: Problem,
+    penalties: Array,
+    l1_ratio: float,
+    advance: Callable[[float], None] = lambda steps: None,
+) -> Array:
+    """The coefficients of Z, a row for each λ.
+
+    `advance` is called often, with the number of λ finished. It may raise to stop the work.
+    """
+    if not l1_ratio:
+        betas = problem.ridge(penalties)
+        advance(len(penalties))
+        return betas
+    solver = _Solver(problem, advance)
+    betas = np.empty((len(penalties), len(solver.beta)))
+    for beta, penalty in zip(betas, penalties.tolist(), strict=True):
+        if not solver.solve(penalty * l1_ratio, penalty * (1 - l1_ratio)):
+            raise ConvergenceError(penalty)
+        beta[:] = solver.beta
+        advance(1)
+    return betas
+
+
+class _Solver:
+    """One path's coefficients, and what carries over from one λ to the next."""
+
+    def __init__(self, problem: Problem, advance: Callable[[float], None]) -> None:
+        self._problem, self._advance = problem, advance
+        self._sd, self._largest = problem.response**0.5, float(problem.diagonal.max())
+        self._start()
+
+    def _start(self) -> None:
+        self.beta = np.zeros(len(self._problem.diagonal))
+        self._state = self._problem.target.copy()
+        self._pulls = np.abs(self._problem.gradient(self._state))
+        self._l1, self._l2 = float(self._pulls.max()), 0.0
+        self._factor, self._active, self._size = np.empty((0, 0)), np.empty(0, np.intp), 0
+
+    def solve(self, l1: float, l2: float) -> bool:
+        """Move to the solution at these penalties, and say whether it was reached."""
+        if self._l2 and not l2:  # only the ridge term kept dependent columns apart
+            self._start()
+        threshold, self._l1, self._l2 = max(2 * l1 - self._l1, l1 / 2), l1, l2
+        chosen = self.beta != 0
+        joining = self._strongest(chosen, threshold)
+        while True:
+            chosen[joining] = True
+            self._problem.load(joining)
+            if not self._solve_among(np.flatnonzero(chosen)):
+                return False
+            self._pulls = np.abs(self._problem.gradient(self._state))
+            if not (joining := self._strongest(chosen, l1 + self._tolerance())).size:
+                return True
+
+    def _strongest(self, chosen: Mask, threshold: float) -> Indices:
+        """Other columns whose pull passes the threshold: at most as many again as are chosen."""
+        found = np.flatnonzero((self._pulls > threshold) & ~chosen)
+        if len(found) > (most := max(int(chosen.sum()), _FEWEST_CANDIDATES)):
+            found = found[np.argsort(-self._pulls[found], kind="stable")[:most]]
+        return found
+
+    def _tolerance(self) -> float:
+        wanted = min(TOLERANCE * self._sd, _OF_PENALTY * self._l1)
+        size = self._sd * self._largest**0.5 + self._largest * float(np.abs(self.beta).sum())
+        return wanted + _ROUNDING * size
+
+    def _solve_among(self, candidates: Indices) -> bool:
+        problem, l1, l2 = self._problem, self._l1, self._l2
+        shared = (problem.matrix, problem.crossed, self._state, self.beta, candidates, l1, l2)
+        width = len(self._state)
+        sweeps = 20 + min(len(candidates), width) // 8 if l2 else 0
+        stale = bool(l2)
+        for _ in range(_MOST_STEPS + len(candidates)):
+            self._advance(0)
+            if sweeps:
+                now = min(sweeps, int(descent.WORK // (len(candidates) * width + 1)) + 1)
+                descent.descend(*shared, problem.diagonal, self._tolerance(), now)
+                sweeps -= now
+            elif stale and np.count_nonzero(self.beta) > 1.5 * width + _FEWEST_CANDIDATES:
+                self._dual_newton(candidates)
+            else:
+                self._make_room(stale)
+                held = (self._factor, self._active, self._size)
+                self._size = descent.settle(*shared, problem.diagonal, self._tolerance(), *held)
+                stale = False
+            self._state[:] = problem.target
+            descent.restate(problem.matrix, self._state, self.beta, candidates)
+            if descent.violation(*shared) <= self._tolerance():
+                return True
+        return False
+
+    def _make_room(self, stale: bool) -> None:
+        """Leave space in the factor for the columns that may join, and remake it if it is stale."""
+        size = self._size
+        if stale:
+            active = np.flatnonzero(self.beta)
+            gram, size = self._problem.gram(active), len(active)
+            gram.flat[:: size + 1] += self._l2 + descent.JITTER * gram.trace()
+            factor = np.linalg.cholesky(gram).T
+        else:
+            active, factor = self._active[:size], self._factor[:size, :size]
+        if grow := len(self._active) < min(size + descent.MOST_JOINING, len(self.beta)):
+            room = min(size + size // 2 + 2 * descent.MOST_JOINING, len(self.beta))
+            self._factor, self._active = np.empty((room, room)), np.empty(room, np.intp)
+        if grow or stale:
+            self._factor[:size, :size], self._active[:size], self._size = factor, active, size
+
+    def _dual_newton(self, candidates: Indices) -> None:
+        """With far more nonzero coefficients than rows, solve for the residual r instead.
+
+        β = soft(Zᵀr)/l₂, and r minimises ½‖r − y‖² + ½l₂‖β‖², which is convex and piecewise
+        quadratic. Newton's method with a line search ends when the signs stop changing.
+        """
+        z, y, l1, l2 = self._problem.matrix[candidates], self._problem.target, self._l1, self._l2
+
+        def coefficients(pulls: Array) -> Array:
+            return (pulls - pulls.clip(-l1, l1)) / l2
+
+        residual = self._state.copy()
+        pulls = z @ residual
+        for _ in range(_MOST_STEPS):
+            self._advance(0)
+            beta = coefficients(pulls)
+            active = z[beta != 0]
+            hessian = np.eye(len(y)) + active.T @ active / l2
+            step = np.linalg.solve(hessian, y - residual - beta @ z)
+            change = z @ step
+            if (np.sign(coefficients(pulls + change)) == np.sign(beta)).all():
+                # One step of refinement: rounding in the pulls is magnified by 1/l₂.
+                beta = coefficients(pulls + change)
+                signed = beta != 0
+                slope = active @ (y - beta @ z) - l2 * beta[signed] - l1 * np.sign(beta[signed])
+                beta[signed] += (
+                    slope - active @ np.linalg.solve(hessian, slope @ active) / l2
+                ) / l2
+                break
+            low, high = 0.0, 1.0
+            for _ in range(_BISECTIONS):
+                share = (low + high) / 2
+                rising = (residual + share * step - y) @ step
+                rising += coefficients(pulls + share * change) @ change
+                low, high = (low, share) if rising > 0 else (share, high)
+            residual += high * step
+            pulls += high * change
+        self.beta[candidates] = beta

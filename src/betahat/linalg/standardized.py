@@ -1,0 +1,159 @@
+"""Least squares on standardised columns Z, given by their cross-products or by their rows.
+
+Rows are scaled by the roots of weights that sum to one, so ZᵀZ holds correlations and ‖y − Zβ‖² is
+a mean squared error. A constant column is all zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import EPSILON, Array, Indices
+
+# A variance that is this small a share of a mean square was lost in the subtraction.
+_CANCELLED = 1e-13
+_CELLS_AT_ONCE = 2**18
+
+
+class Scaling(NamedTuple):
+    """How the columns of [X y] are standardised.
+
+    Attributes:
+        center: What is taken from each column: its mean, or nothing without an intercept.
+        factor: What each column of X is then multiplied by: 1/sd, or zero if it is constant.
+        intercept: Whether the first column of X is an intercept.
+        diagonal: The mean square of each column of Z.
+        response: The mean square of y, once centred.
+    """
+
+    center: Array
+    factor: Array
+    intercept: bool
+    diagonal: Array
+    response: float
+
+    @classmethod
+    def of(cls, means: Array, squares: Array, origin: Array, intercept: bool) -> Scaling:
+        """From the means and mean squares of columns that had their `origin` subtracted."""
+        variances = squares - means**2
+        varies = variances > _CANCELLED * squares + (100 * EPSILON * origin) ** 2
+        factor = np.where(varies, variances, np.inf)[:-1] ** -0.5
+        spread = variances * varies if intercept else squares
+        return cls(means * intercept, factor, intercept, spread[:-1] * factor**2, float(spread[-1]))
+
+    @property
+    def scales(self) -> Array:
+        """The standard deviation of each column of X."""
+        return np.divide(1, self.factor, out=np.zeros(len(self.factor)), where=self.factor > 0)
+
+    def thetas(self, betas: Array) -> Array:
+        """Rows of coefficients of Z as rows θ = (coefficients of X, −1)."""
+        thetas = np.full((len(betas), len(self.center)), -1.0)
+        np.multiply(betas, self.factor, out=thetas[:, :-1])
+        if self.intercept:
+            thetas[:, 0] = -(thetas @ self.center)
+        return thetas
+
+
+class CrossProblem:
+    """ZᵀZ, Zᵀy and yᵀy. Its cost does not depend on the rows."""
+
+    crossed = True
+
+    def __init__(self, matrix: Array, target: Array, response: float) -> None:
+        self.matrix, self.target, self.response = matrix, target, response
+        self.diagonal = matrix.diagonal().copy()
+
+    @classmethod
+    def of(cls, moments: Array, scaling: Scaling) -> CrossProblem:
+        """From the mean cross-products of [X y]."""
+        center, factor = scaling.center, scaling.factor
+        matrix = moments[:-1, :-1] - np.outer(center[:-1], center[:-1])
+        matrix *= factor
+        matrix *= factor[:, None]
+        target = (moments[-1, :-1] - center[-1] * center[:-1]) * factor * bool(scaling.response)
+        return cls(matrix, target, scaling.response)
+
+    def load(self, columns: Indices) -> None:
+        """Make these rows of `matrix` ready to read."""
+
+    def gradient(self, state: Array) -> Array:
+        """Zᵀ(y − Zβ), from target − matrixᵀβ."""
+        return state
+
+    def gram(self, columns: Indices) -> Array:
+        return self.matrix[np.ix_(columns, columns)]
+
+    def ridge(self, penalties: Array) -> Array:
+        """(ZᵀZ + λI)⁻¹Zᵀy for each λ."""
+        return _shifted_solutions(self.matrix, self.target, penalties) * (self.diagonal > 0)
+
+
+class RowProblem:
+    """Zᵀ and y, for the rows of [X y]ᵀ that have a `share` of the weight.
+
+    All folds read the one copy of X. A column of Z is made only once it may enter the model.
+    """
+
+    crossed = False
+
+    def __init__(self, xy: Array, shares: Array, scaling: Scaling) -> None:
+        self._x, self._scaling = xy[:-1], scaling
+        self._rows = np.flatnonzero(shares)
+        self._roots = np.sqrt(shares[self._rows])
+        self._loaded = np.zeros(len(self._x), bool)
+        self.diagonal, self.response = scaling.diagonal, scaling.response
+        self.target = (xy[-1, self._rows] - scaling.center[-1]) * self._roots * bool(self.response)
+        self.matrix = np.empty((len(self._x), len(self._rows)))
+
+    def _columns(self, which: Indices | slice) -> Array:
+        z = self._x[which].take(self._rows, axis=1)
+        z -= self._scaling.center[:-1][which, None]
+        z *= self._scaling.factor[which, None]
+        z *= self._roots
+        return z
+
+    def load(self, columns: Indices) -> None:
+        if (new := columns[~self._loaded[columns]]).size:
+            self.matrix[new] = self._columns(new)
+            self._loaded[new] = True
+
+    def gradient(self, state: Array) -> Array:
+        weighted = np.zeros(self._x.shape[1])
+        weighted[self._rows] = state * self._roots
+        center, factor = self._scaling.center[:-1], self._scaling.factor
+        return (self._x @ weighted - center * weighted.sum()) * factor
+
+    def gram(self, columns: Indices) -> Array:
+        z = self.matrix[columns]
+        return z @ z.T
+
+    def _parts(self) -> Iterator[Array]:
+        """Zᵀ, a few columns at a time."""
+        step = max(_CELLS_AT_ONCE // len(self._rows), 256)
+        return (self._columns(slice(j, j + step)) for j in range(0, len(self._x), step))
+
+    def ridge(self, penalties: Array) -> Array:
+        """Zᵀ(ZZᵀ + λI)⁻¹y for each λ, unless ZᵀZ is the smaller matrix."""
+        if len(self._x) < len(self._rows):
+            z = self._columns(slice(None))
+            return CrossProblem(z @ z.T, z @ self.target, self.response).ridge(penalties)
+        kernel = np.zeros((len(self._rows),) * 2)
+        for z in self._parts():
+            kernel += z.T @ z
+        duals = _shifted_solutions(kernel, self.target, penalties)
+        return np.hstack([duals @ z.T for z in self._parts()])
+
+
+Problem = CrossProblem | RowProblem
+
+
+def _shifted_solutions(matrix: Array, b: Array, penalties: Array) -> Array:
+    """(M + λI)⁻¹b for each λ, without the null space of M, where b is only rounding error."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > 16 * EPSILON * values[-1]
+    values, vectors = values[kept], vectors[:, kept]
+    return (b @ vectors / np.add.outer(penalties, values)) @ vectors.T

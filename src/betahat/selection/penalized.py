@@ -1,0 +1,262 @@
+"""The lasso, the elastic net and ridge regression: whole paths, validated by folds."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, frozen
+from betahat.data.opening import Data
+from betahat.data.parallel import thread_map
+from betahat.errors import BetahatError, check_count, warn
+from betahat.linalg.elastic import ConvergenceError, elastic_path
+from betahat.linalg.shift import Shift
+from betahat.model.prepare import prepare, reading_notes
+from betahat.model.rows import Rows
+from betahat.progress import progress
+from betahat.selection.folds import Folds, fold_columns, make_folds
+from betahat.selection.path import (
+    MOST_COEFFICIENTS,
+    MOST_PENALIZED_COLUMNS,
+    PenaltyPath,
+    Validation,
+    from_saved,
+)
+from betahat.selection.training import Split, Training, training
+from betahat.wording import amount, listing
+
+__all__ = ["elastic_net", "from_saved", "lasso", "ridge"]
+
+Lambdas = float | Sequence[float] | Array | None
+
+# A coefficient this many times the response's spread is cancelling another, at a cost in digits.
+_CANCELLING = 1e4
+
+
+def lasso(
+    formula: str,
+    data: Data,
+    *,
+    lambdas: Lambdas = None,
+    n_lambdas: int = 100,
+    folds: int | str | None = 10,
+    group: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    seed: int = 0,
+) -> PenaltyPath:
+    """Minimise RSS/2n + λ‖β‖₁, which sets some coefficients to zero. See `elastic_net`."""
+    return _fit(formula, data, 1.0, lambdas, n_lambdas, folds, group, weights, subset, seed)
+
+
+def ridge(
+    formula: str,
+    data: Data,
+    *,
+    lambdas: Lambdas = None,
+    n_lambdas: int = 100,
+    folds: int | str | None = 10,
+    group: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    seed: int = 0,
+) -> PenaltyPath:
+    """Minimise RSS/2n + λ‖β‖²/2, which shrinks every coefficient. See `elastic_net`."""
+    return _fit(formula, data, 0.0, lambdas, n_lambdas, folds, group, weights, subset, seed)
+
+
+def elastic_net(
+    formula: str,
+    data: Data,
+    *,
+    l1_ratio: float = 0.5,
+    lambdas: Lambdas = None,
+    n_lambdas: int = 100,
+    folds: int | str | None = 10,
+    group: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    seed: int = 0,
+) -> PenaltyPath:
+    """Minimise RSS/2n + λ(a‖β‖₁ + (1 − a)‖β‖²/2) along a path of λ (Zou and Hastie 2005).
+
+    The penalty is on columns scaled to unit variance (with divisor n), within each fold when
+    validating. The response is as given, and the intercept is free. Coefficients are reported in
+    the data's units.
+
+    Args:
+        formula: Such as "y ~ .". It may make more columns than there are rows.
+        data: A file, a table, or a dict of columns. A row with a missing value is dropped.
+        l1_ratio: a, from 0 for ridge to 1 for the lasso.
+        lambdas: The penalties, which are put in falling order. By default a path is chosen.
+        n_lambdas: The length of the default path.
+        folds: A count, "loo", a column of folds, or None to skip validation.
+        group: A column whose groups stay in one fold.
+        weights: A column or an expression. RSS/n, the scaling and the validation error are then
+            weighted means, so only the weights' ratios matter.
+        subset: A condition on the rows.
+        seed: The seed of the random folds.
+    """
+    if (
+        isinstance(l1_ratio, bool)
+        or not isinstance(l1_ratio, Real)
+        or not 0 <= float(l1_ratio) <= 1
+    ):
+        raise BetahatError(f"`l1_ratio` must be from 0 (ridge) to 1 (lasso), not {l1_ratio!r}.")
+    ratio = float(l1_ratio)
+    return _fit(formula, data, ratio, lambdas, n_lambdas, folds, group, weights, subset, seed)
+
+
+def _fit(
+    formula: str,
+    data: Data,
+    l1_ratio: float,
+    lambdas: Lambdas,
+    n_lambdas: int,
+    folds: int | str | None,
+    group: str | None,
+    weights: str | None,
+    subset: str | None,
+    seed: int,
+) -> PenaltyPath:
+    given = None if lambdas is None else _checked(lambdas)
+    count = check_count("n_lambdas", n_lambdas, 2) if given is None else len(given)
+    groups = fold_columns(folds, group)
+    options: dict[str, Any] = {"weights": weights, "subset": subset, "groups": groups}
+    rows = prepare(formula, data, most_columns=MOST_PENALIZED_COLUMNS + 1, **options)
+    design = rows.design
+    if not design.terms:
+        raise BetahatError("The formula has nothing to penalise. Add predictors, or use `lm`.")
+    if count * len(design.names) > MOST_COEFFICIENTS:
+        raise BetahatError(
+            f"{count:,} values of λ for {len(design.names):,} columns are over the limit of "
+            f"{MOST_COEFFICIENTS:,} coefficients. Use fewer values."
+        )
+    if not design.formula.intercept:  # indicators that sum to one cannot absorb a shift unpenalised
+        rows = replace(rows, shift=Shift.of(np.zeros(len(rows.shift.by)), design.anchor))
+    dealt = None if folds is None else make_folds(rows, folds, group=group, seed=seed)
+    sets = training(dealt.rows if dealt else rows, dealt)
+    penalties = _default_lambdas(sets, l1_ratio, count) if given is None else given
+    thetas, validation = _solve(sets, dealt, penalties, l1_ratio)
+    record, warnings = reading_notes(rows)
+    warnings += _warnings(rows, sets, thetas)
+    for warning in warnings:
+        warn(warning)
+    return PenaltyPath(
+        design,
+        rows.shift,
+        l1_ratio,
+        frozen(penalties),
+        frozen(thetas),
+        frozen(sets.scaling.scales),
+        sets.census.used,
+        rows.framing.weights.label if rows.framing.weights else None,
+        validation,
+        (*warnings, *record, *sets.census.notes()),
+        rows,
+    )
+
+
+def solve_at(rows: Rows, penalty: float, l1_ratio: float) -> Array:
+    """θ at one more λ."""
+    return _solve(training(rows, None), None, np.array([penalty]), l1_ratio)[0][0]
+
+
+def _checked(lambdas: Any) -> Array:
+    try:
+        values = np.array(lambdas, float).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if not (values.size and np.isfinite(values).all()):
+        raise BetahatError("`lambdas` takes finite numbers, such as [1, 0.1]. Or leave it out.")
+    if values.min() < 0:
+        raise BetahatError(
+            f"A penalty cannot be negative, and `lambdas` has {values.min():g}. Use values of 0 or "
+            "more, or leave `lambdas` out for a path that is chosen from the data."
+        )
+    return np.unique(values)[::-1].copy()
+
+
+def _default_lambdas(sets: Training, l1_ratio: float, count: int) -> Array:
+    """Evenly spaced logs, from where the first column enters down to almost no penalty.
+
+    For the lasso this is glmnet's sequence. A ridge term has no units, and is slight only when it
+    is well below 1, so with one the path runs on until that holds.
+    """
+    problem, n = sets.problem, sets.census.used
+    p = np.count_nonzero(problem.diagonal)
+    depth = 1e-4 if n >= p else 1e-2
+    if not l1_ratio:
+        return np.geomspace(1e3 * max(p / n, 1), depth / 10, count)
+    entry = float(np.abs(problem.gradient(problem.target)).max()) or 1.0
+    lowest = depth * entry / max(l1_ratio, entry * (1 - l1_ratio))
+    return np.geomspace(entry / l1_ratio, min(lowest, depth * entry), count)
+
+
+def _solve(
+    sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float
+) -> tuple[Array, Validation | None]:
+    """The path of all the rows and that of each split, side by side on threads."""
+    whole = Split(lambda: (sets.problem, sets.scaling), lambda thetas: thetas)
+    with _shared_progress(len(penalties) * (1 + (folds.count if folds else 0))) as advance:
+
+        def run(split: Split) -> Array:
+            problem, scaling = split.train()
+            return split.errors(scaling.thetas(elastic_path(problem, penalties, l1_ratio, advance)))
+
+        try:
+            thetas, *errors = thread_map(run, itertools.chain([whole], sets.splits))
+        except ConvergenceError as error:
+            raise BetahatError(
+                f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
+                "the columns are too nearly dependent. Use larger `lambdas`, or `ridge`."
+            ) from None
+    if folds is None:
+        return thetas, None
+    by_fold, shares = np.array(errors) / sets.weights[:, None], sets.weights / sets.weights.sum()
+    mse = shares @ by_fold
+    std_error = np.sqrt(shares @ (by_fold - mse) ** 2 / (folds.count - 1))
+    return thetas, Validation(folds.description, frozen(mse), frozen(std_error))
+
+
+@contextmanager
+def _shared_progress(total: int) -> Iterator[Callable[[float], None]]:
+    """A bar for several threads. Once the caller has left, as on Ctrl-C, advancing stops them."""
+    lock, left = threading.Lock(), threading.Event()
+
+    def advance(steps: float) -> None:
+        with lock:
+            if left.is_set():
+                raise KeyboardInterrupt
+            if steps:
+                show(steps)
+
+    with progress("Fitting the path", total) as show:
+        try:
+            yield advance
+        finally:
+            with lock:
+                left.set()
+
+
+def _warnings(rows: Rows, sets: Training, thetas: Array) -> Iterator[str]:
+    design, scaling = rows.design, sets.scaling
+    constant = np.flatnonzero(scaling.factor == 0)[int(design.formula.intercept) :]
+    if constant.size:
+        names = listing(design.names[place] for place in constant)
+        yield f"No variation in {names} in the rows used. A constant column's coefficient is 0."
+    standardized = np.abs(thetas[-1, :-1]) * scaling.scales
+    if not scaling.response:
+        yield f"`{design.response}` is constant, so there is nothing to explain."
+    elif standardized.max() > _CANCELLING * scaling.response**0.5:
+        yield (
+            "At the smallest λ, large coefficients of nearly dependent columns cancel, and may "
+            "have few correct digits. For no penalty at all, use `lm`."
+        )

@@ -1,0 +1,154 @@
+"""The data of a penalised fit: standardised afresh for each fold, and scored on the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Indices
+from betahat.data.parallel import add
+from betahat.errors import BetahatError
+from betahat.formula.design import MOST_COLUMNS
+from betahat.linalg.matrix import CrossProducts, stack
+from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling
+from betahat.model.frame import Census
+from betahat.model.rows import Batch, Rows
+from betahat.selection.folds import Folds, all_but_each, fold_products
+
+MOST_CELLS = 2**29
+_FEW_CELLS = 2**24
+_MOST_SQUARES = 1e200
+
+
+class Split(NamedTuple):
+    """One fold's turn to be left out.
+
+    Attributes:
+        train: Makes the problem of the other folds.
+        errors: For rows θ, the weighted sums of squared errors on the fold.
+    """
+
+    train: Callable[[], tuple[Problem, Scaling]]
+    errors: Callable[[Array], Array]
+
+
+class Training(NamedTuple):
+    """All the rows as one problem, and the splits.
+
+    Attributes:
+        weights: The total weight in each fold.
+    """
+
+    problem: Problem
+    scaling: Scaling
+    splits: Iterator[Split]
+    weights: Array
+    census: Census
+
+
+def training(rows: Rows, folds: Folds | None) -> Training:
+    """Keep each fold's cross-products, unless the rows themselves are the smaller."""
+    source, width = rows.source, len(rows.design.names) + 1
+    n = folds.n if folds else source.height
+    if width > MOST_COLUMNS + 1:
+        source.require_memory(f"A penalised fit of over {MOST_COLUMNS:,} columns")
+    elif n is None or not source.in_memory:
+        return _from_products(rows, folds)
+    elif n >= width:
+        cells = (folds.count if folds else 1) * rows.design.dense_width * width
+        if cells <= max(n * width, _FEW_CELLS):
+            return _from_products(rows, folds)
+    if n is not None and n * width > MOST_CELLS:
+        raise BetahatError(
+            f"{n:,} rows of {width - 1:,} columns would need over {MOST_CELLS * 8 // 2**30} GB "
+            "in this form. Use fewer columns, levels or folds, or a sample of the rows."
+        )
+    return _from_rows(rows, folds)
+
+
+def _weights(batch: Batch) -> Array:
+    return np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+
+
+def _fold_numbers(batch: Batch, folds: Folds | None) -> Indices:
+    return folds.of(batch)[0] if folds else np.zeros(batch.n, np.intp)
+
+
+def _scaling(rows: Rows, means: Array, squares: Array) -> Scaling:
+    if not (fine := squares < _MOST_SQUARES).all():
+        name = (*rows.design.names, rows.design.response)[fine.argmin()]
+        raise BetahatError(
+            f"The values of `{name}` are too large to compute with. Rescale them to below 1e100."
+        )
+    return Scaling.of(means, squares, rows.shift.by, rows.design.formula.intercept)
+
+
+def _from_products(rows: Rows, folds: Folds | None) -> Training:
+    if folds is None:
+        whole, census = rows.reduce(lambda batch: (batch.whitened().cross(), batch.frame.census))
+        census.check_some_used()
+        products = [whole]
+    else:
+        (products,), _, census = fold_products(folds)
+    if rows.design.formula.intercept:
+        sums = np.array([_first_row(cross) for cross in products])
+        weights = sums[:, 0]
+    else:
+        sums, weights = rows.reduce(partial(_column_sums, folds))
+
+    def problem(cross: CrossProducts, sums: Array, weight: float) -> tuple[Problem, Scaling]:
+        moments = cross.toarray() / weight
+        scaling = _scaling(rows, sums / weight, moments.diagonal())
+        return CrossProblem.of(moments, scaling), scaling
+
+    def errors(cross: CrossProducts, thetas: Array) -> Array:
+        return np.maximum(np.einsum("ij,ij->i", thetas @ cross.toarray(), thetas), 0)
+
+    parts = list(zip(products, sums, weights, strict=True))
+    splits = (
+        Split(partial(problem, *others), partial(errors, cross))
+        for cross, others in zip(products if folds else (), all_but_each(parts), strict=False)
+    )
+    return Training(*problem(*reduce(add, parts)), splits, weights, census)
+
+
+def _first_row(cross: CrossProducts) -> Array:
+    """The intercept's products, which are the weighted sums of the columns."""
+    if cross.sparse is None:
+        return cross.dense[0]
+    sums: Array = cross.mixed[:, 0].copy()
+    sums[cross.at] = cross.dense[0]
+    return sums
+
+
+def _column_sums(folds: Folds | None, batch: Batch) -> tuple[Array, Array]:
+    members = _fold_numbers(batch, folds) == np.arange(folds.count if folds else 1)[:, None]
+    weights = members * _weights(batch)
+    return batch.matrix.transposed_dot(weights).T, weights.sum(axis=1)
+
+
+def _from_rows(rows: Rows, folds: Folds | None) -> Training:
+    parts = rows.map(lambda b: (b.matrix, _weights(b), _fold_numbers(b, folds), b.frame.census))
+    matrices, block_weights, block_numbers, censuses = zip(*parts, strict=True)
+    census = reduce(add, censuses)
+    census.check_some_used()
+    xy = stack(list(matrices)).toarray()
+    weights, numbers = np.concatenate(block_weights), np.concatenate(block_numbers)
+
+    def problem(left_out: int) -> tuple[Problem, Scaling]:
+        shares = weights * (numbers != left_out)
+        shares /= shares.sum()
+        scaling = _scaling(rows, xy @ shares, np.einsum("ij,ij,j->i", xy, xy, shares))
+        return RowProblem(xy, shares, scaling), scaling
+
+    def errors(fold: int, thetas: Array) -> Array:
+        held, used = np.flatnonzero(numbers == fold), np.flatnonzero(thetas.any(axis=0))
+        return (thetas[:, used] @ xy[np.ix_(used, held)]) ** 2 @ weights[held]
+
+    count = folds.count if folds else 0
+    splits = (Split(partial(problem, fold), partial(errors, fold)) for fold in range(count))
+    totals = np.asarray(np.bincount(numbers, weights), float)
+    return Training(*problem(-1), splits, totals, census)

@@ -1,0 +1,141 @@
+"""The errors of a simulated world: ε = LZ for independent Z of unit variance, so Cov ε = LLᵀ.
+
+Arrays have the rows last. Only a matrix V that the user gave is ever n × n.
+"""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import solve_banded, solve_triangular
+
+from betahat.arrays import Array, Indices
+from betahat.errors import BetahatError
+
+
+class Root(Protocol):
+    """A square root L of a correlation matrix, applied to each row of an array."""
+
+    def times(self, z: Array, /) -> Array: ...
+    def transposed_times(self, z: Array, /) -> Array: ...
+    def solve(self, z: Array, /) -> Array: ...
+    def transposed_solve(self, z: Array, /) -> Array: ...
+
+
+class Independent:
+    """L = I."""
+
+    def times(self, z: Array) -> Array:
+        return z
+
+    transposed_times = solve = transposed_solve = times
+
+
+class Autoregressive:
+    """Correlation ρ^|i − j|. L⁻¹ is bidiagonal: the Prais–Winsten transform."""
+
+    def __init__(self, rho: float, n: int) -> None:
+        self._bands = np.outer([1, -rho], np.ones(n)) / np.sqrt(1 - rho**2)
+        self._bands[0, 0] = 1
+
+    def times(self, z: Array) -> Array:
+        return solve_banded((1, 0), self._bands, z.T).T
+
+    def transposed_times(self, z: Array) -> Array:
+        return solve_banded((0, 1), self._bands[::-1], z.T).T
+
+    def solve(self, z: Array) -> Array:
+        innovations = z * self._bands[0]
+        innovations[..., 1:] += z[..., :-1] * self._bands[1, 1:]
+        return innovations
+
+    def transposed_solve(self, z: Array) -> Array:
+        product = z * self._bands[0]
+        product[..., :-1] += z[..., 1:] * self._bands[1, 1:]
+        return product
+
+
+class Groups:
+    """Rows in groups.
+
+    Attributes:
+        codes: Each row's group, from 0, with none empty.
+    """
+
+    def __init__(self, codes: Indices) -> None:
+        self.codes, self.sizes = codes, np.bincount(codes)
+        self._order = np.argsort(codes, kind="stable")
+
+    def sums(self, z: Array) -> Array:
+        return np.add.reduceat(z[..., self._order], self.sizes.cumsum() - self.sizes, axis=-1)
+
+
+class Exchangeable:
+    """Correlation ρ within groups. L stretches a group's mean and its deviations separately."""
+
+    def __init__(self, rho: float, groups: Groups) -> None:
+        self._groups = groups
+        self._within, self._between = np.sqrt(1 - rho), np.sqrt(1 + (groups.sizes - 1) * rho)
+
+    def _power(self, z: Array, power: int) -> Array:
+        within, groups = self._within**power, self._groups
+        means = groups.sums(z) / groups.sizes
+        return within * z + (means * (self._between**power - within))[..., groups.codes]
+
+    def times(self, z: Array) -> Array:
+        return self._power(z, 1)
+
+    def solve(self, z: Array) -> Array:
+        return self._power(z, -1)
+
+    transposed_times, transposed_solve = times, solve
+
+
+class Known:
+    """Any correlation matrix, by its Cholesky factor."""
+
+    def __init__(self, correlation: Array) -> None:
+        try:
+            self._root = np.linalg.cholesky(correlation)
+        except np.linalg.LinAlgError:
+            raise BetahatError(
+                "`V` is not positive definite. Check that its correlations are possible together."
+            ) from None
+
+    def times(self, z: Array) -> Array:
+        return z @ self._root.T
+
+    def transposed_times(self, z: Array) -> Array:
+        return z @ self._root
+
+    def solve(self, z: Array) -> Array:
+        return solve_triangular(self._root, z.T, lower=True).T
+
+    def transposed_solve(self, z: Array) -> Array:
+        return solve_triangular(self._root, z.T, lower=True, trans="T").T
+
+
+class Noise:
+    """Errors with standard deviations `sd` and the correlations of `root`: L = diag(sd)·root."""
+
+    def __init__(self, sd: Array, root: Root, description: str) -> None:
+        self.sd, self._root, self.description = sd, root, description
+        self.spherical = isinstance(root, Independent) and not np.ptp(sd)
+        self.mean_variance = float(np.mean(sd**2))
+
+    def errors(self, z: Array) -> Array:
+        """Lz for each row z."""
+        return self.sd * self._root.times(z)
+
+    def spread(self, a: Array) -> Array:
+        """AL, whose rows' inner products are the covariances of Aε."""
+        return self._root.transposed_times(a * self.sd)
+
+    def unspread(self, a: Array) -> Array:
+        """AL⁻¹: a map of the whitened rows as one of the rows themselves."""
+        return self._root.transposed_solve(a) / self.sd
+
+    def whiten(self, x: Array) -> Array:
+        """L⁻¹x for each row x."""
+        return self._root.solve(x / self.sd)
