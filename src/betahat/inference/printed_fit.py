@@ -137,6 +137,10 @@ class Marginal(Covariance):
         self.spread(np.abs(loadings).sum(axis=0, keepdims=True))
         return super().matrix(loadings)
 
+    def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:
+        self.matrix(directions)
+        return super().wald(directions, gaps)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PartialFit(SummaryFit):

@@ -23,6 +23,8 @@ INTERCEPTS = ("Intercept", "(Intercept)", "const")
 _REFERENCE = "(reference)"
 # Python's spellings in patsy's terms: np.log(x) and Q('a b').
 _PYTHON = ((r"\b(?:np|numpy)\.", ""), (r"\bQ\((['\"])([^'\"]*)\1\)", r"`\2`"))
+# Columns of other codings than treatment's, which are not the indicators of levels.
+_CONTRAST = re.compile(r"\.(?:[LQC]|Linear|Quadratic|Cubic)|\^\d+|[SHD]\..+")
 _COLON = re.compile(r"`[^`]*`|\[[^\]]*\]|\([^()]*\)|(:)")
 
 
@@ -107,8 +109,8 @@ def _level(text: str, level: str) -> _Part:
     variable = _variable(text)
     if level.upper() == "TRUE":
         return _Part(variable)
-    if variable.form == "name" and variable.value.startswith(("poly(", "ns(", "bs(")):
-        return _Part(column_node(f"{variable.value}[{level}]"))
+    if variable.label.startswith(("poly(", "ns(", "bs(")) or _CONTRAST.fullmatch(level):
+        return _Part(column_node(f"{variable.label}[{level}]"))
     return _Part(variable, level)
 
 

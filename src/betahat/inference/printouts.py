@@ -193,7 +193,9 @@ def _mean(
     """The only predictor's mean: as given if the summary agrees, and NaN if its sign is unknown."""
     size = _mean_size(errors, slope, at_mean)
     if math.isnan(given):
-        indicator = all(v.code in design.levels for v in design.formula.variables)
+        # A level's indicator has a positive mean, and the variance x̄(1 − x̄).
+        variance = at_mean / errors[slope] ** 2
+        indicator = design.levels and math.isclose(size * (1 - size), variance, rel_tol=_ROUNDING)
         return size if indicator else math.nan
     if abs(math.hypot(math.sqrt(at_mean), given * errors[slope]) / errors[0] - 1) <= _ROUNDING:
         return given
