@@ -49,7 +49,7 @@ def test_a_sheet_gives_its_table_with_every_digit(tmp_path):
 def test_numbers_stored_as_text_beside_real_ones(tmp_path):
     rows = [["x", "y"], [1.234, "1.234"], ["2,5", "7"], [-3.125, "1.000,5"], [123456789.5, "1"]]
     path = workbook(tmp_path / "a.xlsx", Data=rows)
-    with pytest.raises(bh.BetahatError, match="'2,5' in row 3"):
+    with pytest.raises(bh.BetahatError, match=r"`x` has .* in row \d.*decimal="):
         bh.read(path)
     assert bh.read(path, decimal=",").rows() == [
         (1.234, 1234),

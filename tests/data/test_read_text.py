@@ -140,7 +140,8 @@ def test_rows_that_might_be_data_give_a_warning_and_can_be_kept(saved):
     path = saved(CLEAN + "Total,5.5,6\n")
     with pytest.warns(bh.BetahatWarning, match="footer=0"):
         assert bh.read(path).height == 5
-    assert any("Total" in note for note in bh.lm("price ~ units", path).notes)
+    with pytest.warns(bh.BetahatWarning, match="Total"):
+        assert bh.lm("price ~ units", path).n == 4
     assert bh.read(path, footer=0).height == 6
     assert bh.read(path, footer=2).height == 4
 
@@ -252,6 +253,7 @@ def test_a_stray_word_is_refused_only_by_a_model_that_uses_it(saved):
     ("content", "message"),
     [
         ("", "empty"),
+        ("x\n1,5\n2,25\n3,5\n", "line 2.*`sep`"),
         (CLEAN.replace("Lima", "Lima, Peru"), "line 6.*4 cells"),
         (CLEAN.replace("New York", '"New York'), "quote in line 4"),
         (CLEAN[:-4], "cut short"),
@@ -352,3 +354,9 @@ def test_any_text_gives_a_table_or_an_error(saved):
         assert pl.concat(open_file(file.path).parts(file.names)).equals(whole)
         tables += 1
     assert tables > 50
+
+
+def test_a_late_thousands_point_is_not_a_decimal_one(saved, small_pieces):
+    path = saved("y;n\n" + "".join(f"{row},5;{row}\n" for row in range(2000)) + "1.234;2.345\n")
+    for table in (bh.read(path), pl.concat(open_file(path).parts(["y", "n"]))):
+        assert table.rows()[-2:] == [(1999.5, 1999), (1234, 2345)]

@@ -88,7 +88,7 @@ def _format(path: str, location: str, start: bytes) -> str:
     if what or suffix in _UNSUPPORTED_SUFFIXES:
         raise BetahatError(
             f"Cannot read {streams.shown(path)}, which is {what or f'a {suffix} file'}. Save the "
-            "table as CSV (plain, gzip, bzip2, xz or zip), Excel, Parquet, Arrow, Stata, SPSS or SAS."
+            "table as CSV (plain, gzip, bzip2, xz or zip), Excel or Parquet."
         )
     return _SUFFIXES.get(suffix, "text")
 

@@ -51,12 +51,14 @@ class Survey:
     """What a column's filled cells look like.
 
     Attributes:
+        mark: The decimal mark of any cells that arrive already parsed.
         shapes: By the cell with its digits masked, and whether its first digit is zero.
         misfits: For each order of day and month, the first cell that is no date in it.
         largest: The size of the largest integer, where it is long enough to matter.
         gaps: Whether any cell is missing.
     """
 
+    mark: str = "."
     shapes: dict[tuple[str, bool], Shape] = field(default_factory=dict)
     misfits: dict[str, Cell] = field(default_factory=dict)
     largest: int = 0
@@ -72,7 +74,7 @@ class Survey:
             self.gaps |= any(shape.first.text in GAPS for shape in self.shapes.values())
             return
         if count := len(column) - column.null_count():
-            like = "1" if column.dtype.is_integer() else "1.5"
+            like = "1" if column.dtype.is_integer() else f"1{self.mark}5"
             self._count((like, False), Shape(Cell(0, like), count))
             if column.dtype.is_integer():
                 self._measure(column.min(), column.max())

@@ -41,6 +41,8 @@ class Columnar(DataFile):
         return scan(self._location, glob=False, hive_partitioning=False)
 
     def _read(self, columns: Sequence[str], start: int, rows: int | None) -> pl.DataFrame:
+        if not columns:
+            return pl.DataFrame(height=min(self._height - start, rows or self._height))
         with reading(self.path):
             frame = self._scan().select(pl.selectors.by_name(columns)).slice(start, rows).collect()
         if self._options.missing:

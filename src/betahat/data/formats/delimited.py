@@ -102,7 +102,7 @@ class Delimited(Grid):
     def _measurements(self, column: pl.Series, lines: pl.Series) -> pl.Series:
         rule = Rule("number")
         if column.dtype == pl.String:
-            survey, place = Survey(), self._place(column.name)
+            survey, place = Survey(self._mark), self._place(column.name)
             survey.add(pl.Series([0.5]), lines, self._options)  # as in the pieces before
             survey.add(column, lines, self._options)
             for cell, *_ in survey.shapes.values():
@@ -192,7 +192,8 @@ class Delimited(Grid):
 
     def _at_once(self, columns: Sequence[str]) -> list[pl.DataFrame]:
         """Every row, by one call of Polars on the file itself if it is clean."""
-        if self._as_is and self._footless and not (self._packing or self._loose):
+        clean = self._as_is and self._footless and self._mark == "."
+        if clean and not (self._packing or self._loose):
             with reading(self.path):
                 start = self._layout.start
                 frame = self._by_polars(self._location, columns, start, start - 1, typed=True)
@@ -219,6 +220,9 @@ class Delimited(Grid):
         """The columns and each row's line, without empty rows. None if Polars cannot parse them."""
         width, at = self._layout.width, self._layout.columns
         numbers = {f"c{at[name]}": self._plain[name] for name in columns if name in self._plain}
+        comma = self._mark == ","
+        if comma and (self._sep == "," or isinstance(source, str) or b"." in source):
+            typed = False  # Polars would take a thousands point for a decimal one
         cells = {f"c{position}": pl.String for position in range(width)}
 
         def scan(types: dict[str, Any], **more: Any) -> pl.LazyFrame:
@@ -238,7 +242,8 @@ class Delimited(Grid):
         # A missing value in the last column may be a row that is short, which spaces make unsafe.
         last = [pl.col(f"c{width - 1}").alias(" last")] if self._sep == " " else []
         try:
-            lazy = scan(numbers if typed else {}, null_values=dict.fromkeys(numbers, "NA") or None)
+            nulls = dict.fromkeys(numbers, "NA") or None
+            lazy = scan(numbers if typed else {}, null_values=nulls, decimal_comma=comma and typed)
             frame = lazy.select(*wanted, *last, _BEYOND).collect()
             if frame[_BEYOND].null_count() < frame.height:
                 return None

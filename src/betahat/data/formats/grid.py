@@ -50,6 +50,8 @@ class Grid(DataFile):
         self._notation = (
             Notation(options.decimal) if options.decimal else choose_notation(numbers, sep)
         )
+        self._mark = self._notation.mark or "."
+        self._decided = self._notation.plain or self._mark == ","
         for name, cells in sample.items():
             self._guess(name, set(cells), sum(cell not in GAPS for cell in cells))
 
@@ -60,8 +62,8 @@ class Grid(DataFile):
             return
         if all(map(re.compile(INTEGER).fullmatch, filled)):
             self._plain[name] = pl.Int64
-        elif all(map(re.compile(PLAIN).fullmatch, filled)):
-            if self._notation.plain and not all(cell.lstrip("-+").isdigit() for cell in filled):
+        elif all(map(re.compile(PLAIN.replace(r"\.", f"[{self._mark}]")).fullmatch, filled)):
+            if self._decided and not all(cell.lstrip("-+").isdigit() for cell in filled):
                 self._plain[name] = pl.Float64
         elif count >= _ENOUGH_LABELS and not any(
             numeral(cell) or date_format(cell) or cell.lower() in BOOLEANS for cell in filled
@@ -76,18 +78,25 @@ class Grid(DataFile):
 
     def _narrowed(self, cells: pl.Series) -> pl.Series:
         """A column that began with plain numbers, as numbers if these cells are plain too."""
-        if cells.name in self._plain:
-            wider: list[type[pl.DataType]] = [pl.Float64] if self._notation.plain else []
-            for dtype in (self._plain[cells.name], *wider):
-                numbers = cells.cast(dtype, strict=False)
-                if numbers.null_count() == cells.null_count():
-                    overflowed = dtype != self._plain[cells.name] and (numbers.abs() >= 2**53).any()
-                    return cells if overflowed else numbers
-        return cells
+        if (dtype := self._plain.get(cells.name)) is None:
+            return cells
+        if (numbers := cells.cast(dtype, strict=False)).null_count() == cells.null_count() and (
+            dtype is pl.Int64 or self._mark == "."
+        ):
+            return numbers
+        plain = cells
+        if self._mark == ",":
+            if cells.str.contains(".", literal=True).any():
+                return cells
+            plain = cells.str.replace(",", ".", literal=True)
+        numbers = plain.cast(pl.Float64, strict=False)
+        overflowed = dtype is pl.Int64 and (numbers.abs() >= 2**53).any()
+        parsed = self._decided and numbers.null_count() == cells.null_count()
+        return numbers if parsed and not overflowed else cells
 
     def _settle(self, columns: Sequence[str], pieces: Iterable[pl.DataFrame]) -> None:
         """Decide how to read the columns, from all their cells."""
-        surveys = {name: Survey() for name in columns if name not in self._rules}
+        surveys = {name: Survey(self._mark) for name in columns if name not in self._rules}
         for piece in pieces if surveys else ():
             for name, survey in surveys.items():
                 survey.add(piece[name], piece[LINE], self._options)

@@ -170,6 +170,9 @@ def _has_row_names(header: Sequence[str], body: Sequence[Row]) -> bool:
     rows = body[:_TYPICAL_ROWS]
     longer = all(len(row.cells) == len(header) + 1 for row in rows)
     distinct = len({row.at(0) for row in rows}) == len(rows)
+    # One name above cells like 1,5 is a column with decimal commas, which `sep` must settle.
+    if len(header) == 1 and all(cell.isdigit() for row in rows for cell in row.cells[1:]):
+        return False
     return longer and distinct and any(row.cells[-1] for row in rows)
 
 

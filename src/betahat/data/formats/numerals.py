@@ -18,8 +18,8 @@ INTEGER = r"[-+]?(?:0|[1-9][0-9]{0,14})"
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _INFINITY = r"[-+]?(?i:inf|infinity)"
 _CURRENCY = r"(?:[A-Z]{1,2})?\$|[€£¥₹₩₽₪₺]|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD)\b"
-_SYMBOL = re.compile(f"{_CURRENCY}|%")
-_UNIT = re.compile(r"(?<=[0-9 ])(?:°|[^\W\d_]){1,8}(?:/[^\W\d_]{1,4})?$")
+_SYMBOL = f"{_CURRENCY}|%"
+_UNIT = r"(?<=[0-9 ])(?:°|[^\W\d_]){1,8}(?:/[^\W\d_]{1,4})?$"
 _OTHER = {".": ",", ",": "."}
 
 
@@ -50,7 +50,7 @@ class Numeral(NamedTuple):
 
     @property
     def has_unit(self) -> bool:
-        return bool(self.affix) and not _SYMBOL.fullmatch(self.affix)
+        return bool(self.affix) and not re.fullmatch(_SYMBOL, self.affix)
 
 
 @lru_cache(maxsize=4096)
@@ -60,8 +60,10 @@ def numeral(cell: str) -> Numeral | None:
         return None
     if re.fullmatch(r"[-+]?[0-9]+", cell):
         return Numeral(".,", whole=True)
+    if re.fullmatch(r"-?[0-9]*\.(?:[0-9]{1,2}|[0-9]{4,})|-?0\.[0-9]+", cell):
+        return Numeral(".")  # the usual case, which need not wait for the patterns to compile
     text = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
-    found = _SYMBOL.search(text) or _UNIT.search(text)
+    found = re.search(_SYMBOL, text) or re.search(_UNIT, text)
     affix = found[0] if found else ""
     text = text.replace(affix, "", 1).strip()
     marks = "".join(mark for mark, pattern in _PATTERNS.items() if re.match(pattern, text))
