@@ -62,10 +62,12 @@ def time_python(job: Callable[[], Any]) -> tuple[float, Any]:
 
 
 _R_SCRIPT = """
-for (name in c({packages})) if (!suppressMessages(require(name, character.only = TRUE))) quit(status = 3)
+for (name in c({packages}))
+  if (!suppressMessages(require(name, character.only = TRUE))) quit(status = 3)
 if ("fixest" %in% .packages()) setFixest_nthreads({threads})
 data.table::setDTthreads({threads})
-if (file.exists("d.csv")) d <- data.table::fread("d.csv", data.table = FALSE, stringsAsFactors = TRUE)
+if (file.exists("d.csv"))
+  d <- data.table::fread("d.csv", data.table = FALSE, stringsAsFactors = TRUE)
 {setup}
 job <- function() {{ {code} }}
 times <- c()

@@ -39,7 +39,8 @@ def line(record: dict[str, Any]) -> str:
     )
     return (
         f"{record['job']:<52} {record['seconds']:>9.3g} s  {record['peer']:<22}"
-        f"{record['peer_seconds']:>9.3g} s {ratio:>7.2f}x  goal {record['goal']:.3g}x {verdict}, {gap}"
+        f"{record['peer_seconds']:>9.3g} s {ratio:>7.2f}x  "
+        f"goal {record['goal']:.3g}x {verdict}, {gap}"
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 import betahat as bh
 from betahat import cli
 from betahat.cli import opening
-from betahat.data import source
+from betahat.data import source, stored
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +43,17 @@ def command(capsys, monkeypatch, tmp_path):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def streamed(monkeypatch, tmp_path_factory):
+    """Call it with a table to get a folder of its parts, which will be streamed."""
+    monkeypatch.setattr(stored, "MOST_LOADED", 0)
+
+    def write(frame, parts=3, suffix="parquet"):
+        folder = tmp_path_factory.mktemp("parts")
+        for number, part in enumerate(frame.iter_slices(-(-len(frame) // parts))):
+            getattr(part, f"write_{suffix}")(folder / f"part-{number}.{suffix}")
+        return folder
+
+    return write

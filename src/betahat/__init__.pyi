@@ -23,6 +23,8 @@ from .model.fit import Fit as Fit
 from .model.gls import gls as gls
 from .model.iv import iv as iv
 from .model.lm import lm as lm
+from .model.merge import add_rows as add_rows
+from .model.merge import merge as merge
 from .present.plots import plot as plot
 from .present.report import report as report
 from .present.side_by_side import side_by_side as side_by_side

@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NoReturn
 
 from betahat import __version__
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "fit": "fitting:fit",
     "predict": "fitting:predict",
+    "merge": "fitting:merge",
     "explore": "exploring:explore",
     "explain": "questions:explain",
     "what-if": "questions:what_if",
@@ -43,6 +45,9 @@ COMMANDS = {
     "table": "presenting:table",
     "report": "presenting:report",
 }
+
+# What to close when the command ends.
+connections = ExitStack()
 
 _HELP = """Linear regression from a table and a formula.
 
@@ -77,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from cyclopts import CycloptsError
 
     try:
-        with warnings.catch_warnings():
+        with connections, warnings.catch_warnings():
             warnings.simplefilter("ignore", BetahatWarning)  # the printed notes repeat them
             build_app()(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

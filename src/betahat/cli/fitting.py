@@ -9,8 +9,8 @@ from cyclopts import Parameter
 
 import betahat as bh
 from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, FormulaText, Model, Save, assignments
-from betahat.cli.output import Output
+from betahat.cli.options import DataPath, FormulaText, Model, Save, assignments, number_or_text
+from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
 
@@ -35,11 +35,7 @@ def fit(
     betahat fit example:marketing "sales ~ TV * radio" --save model.json
     ```
     """
-    result = model.fit(formula, data, reading)
-    if save:
-        result.save(save)
-        inputs.append(str(save))
-    out.show(result)
+    out.show(stored(model.fit(formula, data, reading), save))
 
 
 def predict(
@@ -59,6 +55,9 @@ def predict(
     scale: Annotated[
         Literal["model", "response"], Parameter(help="The scale for a transformed response.")
     ] = "model",
+    penalty: Annotated[
+        str | None, Parameter(name="--lambda", help="For a penalised fit: min, 1se or a number.")
+    ] = None,
     keep: Annotated[list[str] | None, Parameter(help="A column to carry along.")] = None,
     subset: Annotated[str | None, Parameter(help="Predict only where this holds.")] = None,
     out: Output = Output(),
@@ -82,5 +81,31 @@ def predict(
     }
     new = values if data is None else reading.open(data)
     options = {"level": level, "scale": scale, "keep": keep or list(values), "subset": subset}
+    if penalty is not None:
+        if saved.model != "penalized":
+            raise BetahatError("--lambda is for a fit by `lasso` or `ridge`. Leave it out.")
+        options["at"] = number_or_text(penalty)
     wanted = None if interval == "confidence" else interval
     out.show(saved.predict(new, interval=wanted, output=out.table_file, **options), streamed=True)
+
+
+def merge(
+    *models: Annotated[Path, Parameter(help="Fits stored by `--save`.")],
+    rows: Annotated[str | None, Parameter(help="A file of more rows to add.")] = None,
+    save: Save = None,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Merge fits made apart, or add rows to one, without the old rows.
+
+    Examples:
+
+    ```
+    betahat merge east.json west.json --save both.json
+    betahat merge both.json --rows north.csv --save all.json
+    ```
+    """
+    fits = [bh.load(model) for model in models]
+    inputs.extend(map(str, models))
+    result = fits[0] if rows and len(fits) == 1 else bh.merge(*fits)
+    out.show(stored(bh.add_rows(result, reading.open(rows)) if rows else result, save))

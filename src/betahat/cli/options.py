@@ -56,11 +56,11 @@ def assignments(pairs: Sequence[str] | None) -> dict[str, list[Any]]:
         name, equals, text = pair.partition("=")
         if not (name.strip() and equals and text):
             raise BetahatError(f"`{pair}` should be a name and a value, such as TV=100.")
-        values[name.strip()] = [_number_or_text(item.strip()) for item in text.split(",")]
+        values[name.strip()] = [number_or_text(item.strip()) for item in text.split(",")]
     return values
 
 
-def _number_or_text(text: str) -> float | str:
+def number_or_text(text: str) -> float | str:
     try:
         return float(text)
     except ValueError:

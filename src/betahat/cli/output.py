@@ -6,7 +6,7 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
@@ -15,6 +15,8 @@ from betahat.cli.opening import inputs
 from betahat.data.write import TABLE_SUFFIXES, check_not_input, write_table, write_text
 from betahat.results import Result
 from betahat.wording import printable
+
+Saveable = Any  # a fit, or a penalised path
 
 _MOST_ROWS = 10_001
 
@@ -57,3 +59,12 @@ class Output:
             page = display.as_html(result.sections(), result.notes, _MOST_ROWS)
             return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{page}'
         return display.as_text(result.sections(), result.notes, _MOST_ROWS)
+
+
+def stored(model: Saveable, path: Path | None) -> Saveable:
+    """The model, after saving it if `--save` asked for that."""
+    if path is not None:
+        check_not_input(path, inputs)
+        model.save(path)
+        inputs.append(str(path))
+    return model

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,9 @@ class Levels:
         labels = tuple(spell(value, self.kind) for value in self.values)
         return labels if len(set(labels)) == len(labels) else tuple(map(repr, self.values))
 
-    def reordered(self, order: Sequence[int]) -> Levels:
-        return Levels(self.values.gather(order), self.counts[list(order)], self.kind)
+    def reordered(self, order: Sequence[int] | Indices) -> Levels:
+        places = np.asarray(order)
+        return Levels(self.values.gather(places), self.counts[places], self.kind)
 
     def codes(self, values: Values) -> Indices:
         """Each row's place among the levels, or `UNSEEN`."""
@@ -121,20 +123,20 @@ class Levels:
 class Tally:
     """How many rows have each value of a variable. Tallies add over blocks."""
 
-    def __init__(self, values: Values) -> None:
-        self.declared = isinstance(values, Labels) and values.declared
+    def __init__(self, distinct: pl.Series, counts: Indices, declared: bool = False) -> None:
+        self.declared, self._parts = declared, [(distinct, counts)]
+
+    @classmethod
+    def of(cls, values: Values) -> Tally:
         if isinstance(values, Labels):
-            distinct, counts = (
-                values.levels,
-                np.bincount(values.codes, minlength=len(values.levels)),
-            )
-        else:
-            numbers, counts = np.unique(values, return_counts=True)
-            wide = {"f": np.float64, "u": np.uint64}.get(numbers.dtype.kind, np.int64)
-            distinct = pl.Series(numbers.astype(wide) + 0)  # adding zero drops the sign of -0.0
-        self._parts = [(distinct, counts)]
+            counts = np.bincount(values.codes, minlength=len(values.levels))
+            return cls(values.levels, counts, values.declared)
+        numbers, counts = np.unique(values, return_counts=True)
+        wide = {"f": np.float64, "u": np.uint64}.get(numbers.dtype.kind, np.int64)
+        return cls(pl.Series(numbers.astype(wide) + 0), counts)  # adding zero turns -0.0 into 0.0
 
     def __add__(self, other: Tally) -> Tally:
+        self.declared |= other.declared
         for distinct, counts in other._parts:
             if distinct is self._parts[-1][0]:
                 counts = counts + self._parts.pop()[1]
@@ -144,38 +146,52 @@ class Tally:
             self._merge()
         return self
 
-    def _merge(self) -> None:
+    def _merge(self) -> tuple[pl.Series, Indices]:
         if len(self._parts) > 1:
-            frames = [pl.DataFrame({"value": part[0], "rows": part[1]}) for part in self._parts]
+            # An empty part may be of another type, which would round long whole numbers.
+            parts = [part for part in self._parts if len(part[1])] or self._parts
+            frames = [pl.DataFrame({"value": values, "rows": rows}) for values, rows in parts]
             merged = pl.concat(frames, how="vertical_relaxed")
             merged = merged.group_by("value", maintain_order=True).sum()
             self._parts = [(merged["value"], merged["rows"].to_numpy())]
+        return self._parts[0]
 
     def levels(self, name: str, kind: Kind) -> Levels:
-        """The values that occur: as declared, or else sorted, text ignoring case."""
-        self._merge()
-        values, counts = self._parts[0]
+        """The values that occur: as declared, or else sorted."""
+        values, counts = self._merge()
         values, counts = values.filter(counts > 0), counts[counts > 0]
         if values.dtype.is_float() and (values.abs() > 2**53).any():
             raise BetahatError(
                 f"The numbers in `{name}` are too long to be told apart. Store them as text."
             )
-        if not self.declared:
-            if values.dtype == pl.String:
-                keys = pl.DataFrame(
-                    [values.str.to_lowercase().alias("lower"), values.alias("text")]
-                )
-                order = keys.select(pl.arg_sort_by("lower", "text", descending=[False, True]))
-            else:
-                order = values.arg_sort().to_frame()
-            values, counts = values.gather(order.to_series()), counts[order.to_series().to_numpy()]
-        return Levels(values, counts, "text" if values.dtype == pl.String else kind)
+        levels = Levels(values, counts, "text" if values.dtype == pl.String else kind)
+        return levels if self.declared else levels.reordered(_order(values))
+
+
+def _order(values: pl.Series) -> Indices:
+    """Numbers by value, and text ignoring case, with lower case first in a tie."""
+    if values.dtype != pl.String:
+        return values.arg_sort().to_numpy()
+    keys = pl.DataFrame({"lower": values.str.to_lowercase(), "text": values})
+    return keys.select(pl.arg_sort_by("lower", "text", descending=[False, True])).to_numpy()[:, 0]
+
+
+def united(each: Sequence[Levels], moved: bool) -> Levels:
+    """The levels of several sets of rows: sorted if each was, and otherwise as they first come.
+
+    `moved` says that a reference level was put first, which is no sign of a declared order.
+    """
+    tally = reduce(add, (Tally(levels.values, levels.counts) for levels in each))
+    levels = Levels(*tally._merge(), each[0].kind)
+    orders = (_order(part.values[int(moved) :]).astype(int) for part in each)
+    in_order = all((np.diff(order) > 0).all() for order in orders)
+    return levels.reordered(_order(levels.values)) if in_order else levels
 
 
 def case_twins(levels: Levels) -> list[str]:
-    """The first levels that differ only in letter case, if any do."""
+    """The first levels that differ only in letter case, width or a final stop, if any do."""
     if levels.kind != "text":
         return []
-    lower = levels.values.str.to_lowercase()
+    lower = levels.values.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".,;")
     repeated = lower.filter(lower.is_duplicated())
     return levels.values.filter(lower == repeated[0]).to_list() if len(repeated) else []

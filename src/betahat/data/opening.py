@@ -23,21 +23,27 @@ def as_source(data: Data) -> Source:
     if isinstance(data, Source):
         return data
     if isinstance(data, (str, os.PathLike)):
-        from betahat.data.read import read
+        from betahat.data.stored import Stored, open_files
 
-        table = Table.from_polars(read(data))
-        table.files = (os.path.abspath(data),)
-        return table
+        return Stored(open_files(data))
+    if isinstance(data, pl.LazyFrame):
+        from betahat.data.lazy import Lazy
+
+        return Lazy(data)
     if isinstance(data, Mapping):
         return Table.from_mapping(data)
     library = type(data).__module__.partition(".")[0]
-    if hasattr(data, "columns") and hasattr(data, "iloc") and library != "dask":
+    if hasattr(data, "columns") and hasattr(data, "iloc"):
+        if library == "dask":
+            from betahat.data.cluster import Cluster
+
+            return Cluster(data)
         return Table.from_pandas(data)
     if library == "pyarrow" and hasattr(data, "column_names"):
         return Table(data.column_names, data.column, data.num_rows)
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
         return Table.from_polars(pl.DataFrame(data))
     raise BetahatError(
-        "The data must be a path, a pandas, Polars or Arrow table, or a dict of columns, "
+        "The data must be a path, a pandas, Polars, Arrow or Dask table, or a dict of columns, "
         f"not a {type(data).__name__}."
     )

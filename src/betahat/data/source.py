@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from betahat.data.block import Block, Kind
+from betahat.data.file import DataFile
 from betahat.data.parallel import add
 from betahat.errors import BetahatError, suggestion
 
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 # A first column with no name, such as R's row names. It is never part of `.` in a formula.
 ROW_NAMES = ""
+# How many rows are looked at to choose a shift.
+PILOT_ROWS = 1024
 FEWEST_ROWS, MOST_ROWS = 2**12, 2**15
 
 
@@ -38,8 +41,7 @@ class Source(ABC):
         height: The number of rows, if it is known without a pass.
         in_memory: Whether the rows are at hand, rather than streamed or on a cluster.
         borrowed: Whether the numbers lie in the user's arrays, which may change.
-        notes: What was decided in reading.
-        files: The files that the rows come from, which no output may replace.
+        read_from: The files that the rows come from.
     """
 
     names: Sequence[str]
@@ -47,8 +49,22 @@ class Source(ABC):
     height: int | None = None
     in_memory = True
     borrowed = False
-    notes: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
+    read_from: Sequence[DataFile] = ()
+
+    @property
+    def files(self) -> list[str]:
+        """The paths that the rows come from, which no output may replace."""
+        return [path for file in self.read_from if (path := getattr(file, "location", None))]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was decided in reading."""
+        return tuple(dict.fromkeys(note for file in self.read_from for note in file.notes))
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        """The notes on rows that were set aside and might be data."""
+        return tuple(dict.fromkeys(note for file in self.read_from for note in file.cautions))
 
     @abstractmethod
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
@@ -101,6 +117,10 @@ class Source(ABC):
         if (found := self.find(name)) is None:
             raise BetahatError(self.no_column(name))
         return found
+
+    def columns_for(self, names: Sequence[str]) -> list[str]:
+        """The columns to read for these names: at least one, which counts the rows."""
+        return list(dict.fromkeys(map(self.resolve, names))) or [self.names[0]]
 
     def no_column(self, name: str) -> str:
         return f"There is no column `{name}`. {suggestion(name, filter(None, self.names))}".strip()

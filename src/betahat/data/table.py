@@ -64,9 +64,10 @@ class Table(Source):
         columns |= {name: [columns[name]] * height for name in lengths if lengths[name] is None}
         return cls(list(columns), columns.__getitem__, height)
 
-    def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Table:
-        table = object.__new__(Table)
-        small = self.height * len(names) <= _MOST_COPIED
+    def select(self, names: Sequence[str], keep: Sequence[str] = (), copy: bool = True) -> Table:
+        """`copy=False` says that nobody else can change the columns."""
+        table = object.__new__(type(self))
+        small = copy and self.height * len(names) <= _MOST_COPIED
         converted, columns, kinds = dict(self._converted), {}, {}
         for name in names:
             if (actual := self.resolve(name)) not in converted:
@@ -81,7 +82,7 @@ class Table(Source):
             "_columns": columns,
             "_kept": pl.DataFrame(kept) if kept else None,
             "kinds": kinds,
-            "borrowed": self.borrowed or not small,
+            "borrowed": self.borrowed or (copy and not small),
         }
         return table
 

@@ -82,7 +82,7 @@ def write_table(path: PathLike, parts: Iterable[pl.DataFrame]) -> None:
             for place, part in enumerate(parts):
                 files.append(Path(folder, f"{place}.arrow"))
                 part.write_ipc(files[-1])
-            whole = pl.scan_ipc(files)
+            whole = pl.concat(map(pl.scan_ipc, files), how="vertical_relaxed", parallel=False)
             (whole.sink_parquet if suffix == ".parquet" else whole.sink_ipc)(file)
 
 
@@ -107,7 +107,7 @@ def _inert(table: pl.DataFrame) -> pl.DataFrame:
 def collect(parts: Iterable[pl.DataFrame], output: PathLike | None) -> pl.DataFrame:
     """A table with a row for each row of the data: whole, or its first rows once it is written."""
     if output is None:
-        return pl.concat(parts)
+        return pl.concat(parts, how="vertical_relaxed")
     first: list[pl.DataFrame] = []
 
     def watched() -> Iterator[pl.DataFrame]:
@@ -117,7 +117,7 @@ def collect(parts: Iterable[pl.DataFrame], output: PathLike | None) -> pl.DataFr
             yield part
 
     write_table(output, watched())
-    return pl.concat(first).head(_PREVIEW_ROWS)
+    return pl.concat(first, how="vertical_relaxed").head(_PREVIEW_ROWS)
 
 
 def written_note(output: PathLike | None) -> list[str]:

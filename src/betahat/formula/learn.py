@@ -105,7 +105,7 @@ def _knots(call: Node, numbers: Numbers) -> Passes[list[float]]:
         inner = _off_the_boundary(found[1:-1], low, high) if inner is None else inner
     if not (np.isfinite([low, high]).all() and low < high and all(low < k < high for k in inner)):
         raise call.span.error(
-            "The knots must lie strictly inside the range of the values. Lower `df` or give `knots`."
+            "The knots must lie inside the range of the values. Lower `df` or give `knots`."
         )
     return [low, *inner, high]
 

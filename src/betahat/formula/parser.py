@@ -161,7 +161,7 @@ def parse(text: str, find_name: NameFinder | None = None) -> Node:
     """
     if not isinstance(text, str):
         raise BetahatError(
-            f'A formula or an expression must be text, such as "y ~ x", not a {type(text).__name__}.'
+            f'A formula or expression must be text, such as "y ~ x", not a {type(text).__name__}.'
         )
     return _parse(text) if find_name is None else _Parser(text, find_name).whole()
 

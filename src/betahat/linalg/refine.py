@@ -2,7 +2,8 @@
 
 Each number is split into a high part on a coarse grid and the remainder. Products of high parts,
 and their sums, are then exact in ordinary arithmetic, so BLAS does the work and only the small
-remainders are rounded (Ozaki, Ogita, Oishi and Rump 2012).
+remainders are rounded (Ozaki, Ogita, Oishi and Rump 2012). The high parts keep 25 − log₂√n bits, so
+the gain is about seven digits on a small table and four on a million rows.
 """
 
 from __future__ import annotations

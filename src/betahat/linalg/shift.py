@@ -64,4 +64,4 @@ class Shift(NamedTuple):
         terms = [Fraction(a) + Fraction(b) for a, b in zip(high, low, strict=True)]
         moved = sum(Fraction(by) * term for by, term in zip(self.by, terms, strict=True) if by)
         pairs = zip(terms, self.anchor, strict=True)
-        return np.array([float(term - moved if anchored else term) for term, anchored in pairs])
+        return np.array([float(term - Fraction(share) * moved) for term, share in pairs])

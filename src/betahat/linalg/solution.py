@@ -12,9 +12,8 @@ from betahat.linalg.matrix import Blocks
 from betahat.linalg.refine import refine
 from betahat.linalg.shift import Shift
 
-# The careful route alone loses about ε times the amplification. Refinement wins that back, and
-# is worth its pass when three digits are at stake.
-_REFINE_AMPLIFICATION = 1e3
+# The careful route alone loses about ε times the amplification. Refinement wins that back. A close
+# fit to well-conditioned columns has little to win, unless it is closer than this.
 _NEARLY_PERFECT = 1e6
 # A pass over so few cells costs little, so it is made for the sake of even one more digit.
 _SMALL_TABLE = 2**17
@@ -44,6 +43,11 @@ class Solution(NamedTuple):
 
     @classmethod
     def of(cls, factor: Factor, shift: Shift) -> Solution:
+        if shift.anchor[1:].any():
+            # An aliased indicator can take no coefficient, so the constant is made without it.
+            aliased = ~factor.independent & (shift.anchor != 0)
+            anchor = shift.anchor - factor.inverse[:, aliased] @ shift.anchor[aliased]
+            shift = shift._replace(anchor=anchor)
         theta = factor.inverse[:, -1] / -factor.inverse[-1, -1]
         beta = shift.coefficients(theta)[:-1]
         return cls(factor, shift, frozen(theta), frozen(beta), float(factor.r[-1, -1] ** 2))
@@ -73,7 +77,12 @@ class Solution(NamedTuple):
         """QᵀM̃: every column in that basis. The last, Qᵀỹ, holds the effects."""
         return self.factor.r[:-1][self.kept]
 
-    def is_noise(self, squares: float) -> bool:
+    def direction(self, combination: Array) -> Array:
+        """The unit vector, in the orthonormal basis, along a combination of the columns."""
+        vector = self.coordinates @ combination
+        return vector / (vector @ vector) ** 0.5
+
+    def is_noise(self, squares: float | Array) -> bool:
         """Whether a sum of squares is no more than the rounding error in y."""
         response = np.eye(len(self.theta), 1, 1 - len(self.theta))
         return bool(squares <= rounding_error(self.factor, self.shift, response)[0] ** 2)
@@ -101,16 +110,14 @@ def solve(cross: Array, n: int, blocks: Blocks, shift: Shift) -> Solution:
     if not (careful and (small or _needs_refining(first))):
         return first
     theta, correction, rss = refine(factor.r, first.basis, first.theta, blocks)
-    beta = shift.exact_coefficients(theta, correction)[:-1]
+    beta = first.shift.exact_coefficients(theta, correction)[:-1]
     theta = theta + correction
     r = factor.r.copy()
     r[:, -1] = r[:, :-1] @ theta[:-1]
     r[-1, -1] = 0 if first.perfect else rss**0.5
-    return Solution(Factor.of(r), shift, frozen(theta), frozen(beta), rss)
+    return Solution(Factor.of(r), first.shift, frozen(theta), frozen(beta), rss)
 
 
 def _needs_refining(solution: Solution) -> bool:
     *columns, response = solution.factor.amplification
-    return bool(
-        solution.perfect or response > _NEARLY_PERFECT or max(columns) > _REFINE_AMPLIFICATION
-    )
+    return bool(solution.perfect or response > _NEARLY_PERFECT or max(columns) > FAST_AMPLIFICATION)

@@ -33,7 +33,7 @@ class Combinations(NamedTuple):
         loadings = rows @ solution.basis
         null, slack = solution.null_space()
         allowed = np.outer(np.linalg.norm(loadings, axis=1), slack)
-        estimable = (np.abs(rows @ null) <= allowed).all(axis=1)
+        estimable = np.asarray((np.abs(rows @ null) <= allowed).all(axis=1))
         estimate = np.where(estimable, rows @ solution.theta, np.nan)
         return cls(estimate, loadings, estimable, covariance)
 

@@ -100,7 +100,9 @@ class Framing(NamedTuple):
 
     def frame(self, block: Block, *, trusting: bool = False) -> Frame:
         """The used rows. `trusting` takes it that the `numeric` variables are all finite."""
-        values = {node.code: evaluate(node, block, self.learned) for node in self.others}
+        values: dict[str, Any] = {
+            node.code: evaluate(node, block, self.learned) for node in self.others
+        }
         weights = (self.weights,) if self.weights else ()
         for node in (*self.numeric, *weights):
             values[node.code] = evaluate_numbers(node, block, self.learned)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,6 +25,7 @@ F = TypeVar("F", bound=Fit)
 
 # Beyond these sums of squares, a variance would overflow or underflow.
 _LEAST_SQUARES, _MOST_SQUARES = 1e-200, 1e200
+CLASSICAL = Errors.of(None, None)
 
 
 def lm(
@@ -61,8 +61,14 @@ def lm(
     rows = prepare(
         formula, data, weights=weights, subset=subset, groups=errors.clusters, extra=errors.extra
     )
+    return with_caveats(*fit_rows(rows, errors, level=level, recipe=recipe, subset=subset))
+
+
+def fit_rows(rows: Rows, errors: Errors = CLASSICAL, **fields: Any) -> tuple[Fit, list[str]]:
+    """The least-squares fit to prepared rows, and the notes for `with_caveats`."""
     solution, census = least_squares(rows)
     covariance, notes = estimate_covariance(errors, rows, solution, census.used)
+    weights = rows.framing.weights
     fit = Fit(
         rows.design,
         solution,
@@ -70,13 +76,12 @@ def lm(
         census.used,
         constant_direction(rows, solution),
         "least squares" if weights is None else "weighted least squares",
-        rows.framing.weights,
+        weights,
         census.log_weights,
-        level,
         rows=rows,
-        recipe=recipe,
+        **fields,
     )
-    return with_caveats(fit, [*census.notes(), *notes])
+    return fit, [*census.notes(), *notes]
 
 
 def least_squares(rows: Rows) -> tuple[Solution, Census]:
@@ -107,26 +112,25 @@ def _varies(rows: Rows, place: int) -> bool:
 
 def constant_direction(rows: Rows, solution: Solution) -> Array | None:
     """The constant in the orthonormal basis, if the columns span it: shares that sum to one do."""
-    combination = rows.shift.anchor
-    if not rows.design.anchor:
-        first = rows.first()
-        passes: list[Any] = [lambda measure: measure(first)] if first.n else []
-        for reduce in (*passes, rows.reduce):  # the first rows usually settle it
+    if rows.design.anchor:
+        return solution.direction(rows.shift.anchor)
+    first = rows.first()
+    if first.n and not _regress_ones(lambda measure: measure(first), rows).perfect:
+        return None  # the first rows usually settle it, without a pass
+    ones = _regress_ones(rows.reduce, rows)
+    return solution.direction(np.append(ones.beta, 0)) if ones.perfect else None
 
-            def blocks(measure: Callable[[Matrix], T], reduce: Any = reduce) -> T:
-                return reduce(lambda batch: measure(batch.whiten(batch.matrix.with_response(1))))
 
-            cross = blocks(Matrix.cross).toarray()
-            if not (ones := solve(cross, 1, blocks, rows.shift)).perfect:
-                return None
-        combination = np.append(ones.beta, 0)
-    direction = solution.coordinates @ combination
-    return np.asarray(direction / math.sqrt(direction @ direction))
+def _regress_ones(reduce: Callable[[Callable[[Batch], Any]], Any], rows: Rows) -> Solution:
+    def blocks(measure: Callable[[Matrix], T]) -> T:
+        return reduce(lambda batch: measure(batch.whiten(batch.matrix.with_response(1))))
+
+    return solve(blocks(Matrix.cross).toarray(), 1, blocks, rows.shift)
 
 
 def with_caveats(fit: F, notes: list[str]) -> F:
     """Finish a new fit: give its warnings, and put them and the `notes` first among its notes."""
-    record, warnings = reading_notes(fit.require_rows("Fitting"))
+    record, warnings = reading_notes(fit.rows) if fit.rows else ([], [])
     warnings += degeneracies(fit)
     for warning in warnings:
         warn(warning)

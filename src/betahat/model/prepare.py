@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from betahat.data.block import Block, Kind, Labels
-from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers
+from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers, united
 from betahat.data.opening import Data, as_source
-from betahat.data.source import ROW_NAMES, Source, block_size
+from betahat.data.source import PILOT_ROWS, ROW_NAMES, Source, block_size
 from betahat.data.summaries import Passes, run, together
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
@@ -22,7 +23,7 @@ from betahat.formula.syntax import Node, column_node
 from betahat.formula.terms import Formula, expand, sides
 from betahat.linalg.shift import Shift
 from betahat.model.frame import Census, Framing
-from betahat.model.rows import PILOT_ROWS, Memory, Rows, framing_for, make_batch
+from betahat.model.rows import Memory, Rows, framing_for, make_batch
 from betahat.wording import listing
 
 
@@ -35,6 +36,7 @@ def prepare(
     groups: Sequence[str] = (),
     extra: Sequence[str] = (),
     like: Design | None = None,
+    extending: Design | None = None,
     most_columns: int = MOST_COLUMNS,
 ) -> Rows:
     """The rows of a model, with everything that its terms learn fixed.
@@ -47,6 +49,7 @@ def prepare(
         groups: Columns whose levels are counted, such as clusters. They are no part of `.`.
         extra: Other columns that a row must have in order to be used, such as a time.
         like: A design whose means and knots are reused.
+        extending: A design whose means and knots are reused, and whose levels are kept too.
         most_columns: The limit on the model's columns.
     """
     source = as_source(data)
@@ -60,7 +63,7 @@ def prepare(
     source = source.select([*columns_of(nodes, source), *groups, *extra])
     kinds = source.kinds
     factors = [variable for variable in formula.variables if is_categorical(variable, kinds)]
-    learned = dict(like.learned) if like else {}
+    learned = dict(earlier.learned) if (earlier := like or extending) else {}
     framing = framing_for(
         variables, factors.__contains__, weights=weighting, subset=condition, learned=learned
     )
@@ -72,6 +75,10 @@ def prepare(
     if (calls := learners(nodes)) or factors or groups:
         wanted = list(dict.fromkeys([*factors, *map(column_node, groups)]))
         counted = run(_learn_all(calls, learned, framing, wanted, source), source)
+    for node in factors:
+        if extending and (known := extending.levels.get(node.code)):
+            uncounted = Levels(known.values, 0 * known.counts, known.kind)
+            counted[node.code] = united_levels(node, [uncounted, counted[node.code]])
     levels = {node.code: _factor_levels(node, counted[node.code], source) for node in factors}
     design = Design(formula, kinds, learned, levels, most_columns)
     by_group = {name: counted[column_node(name).code] for name in groups}
@@ -82,7 +89,7 @@ def _shifted_rows(
     source: Source, framing: Framing, design: Design, groups: Mapping[str, Levels]
 ) -> Rows:
     size = block_size(design.dense_width)
-    single = source.height is not None and source.height <= size and not source.borrowed
+    single = source.in_memory and not source.borrowed and (source.height or 0) <= size
     pilot = make_batch(source.head(size if single else PILOT_ROWS), framing, design, None)
     shift = Shift.choose(pilot.matrix, design.anchor)
     rows = Rows(
@@ -174,7 +181,8 @@ def _learn_all(
     else:
         # A learned term has a value wherever its columns do, so they can stand in for it.
         framing = _without_learning(framing)
-    counted, _ = yield from together([_count(framing, wanted, source.kinds), learning])  # type: ignore[list-item]
+    jobs: list[Passes[Any]] = [_count(framing, wanted, source.kinds), learning]
+    counted, _ = yield from together(jobs)
     return counted
 
 
@@ -208,7 +216,7 @@ def _tally(framing: Framing, wanted: list[Node], block: Block) -> tuple[list[Tal
     for node in wanted:
         if getattr(frame.values[node.code], "ndim", 1) > 1:
             raise node.span.error("A factor must be made from one column.")
-    return [Tally(frame.values[node.code]) for node in wanted], frame.census
+    return [Tally.of(frame.values[node.code]) for node in wanted], frame.census
 
 
 def _kind(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
@@ -223,8 +231,15 @@ def _kind(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
 _LOGICAL_MARKS = {"==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "%in%"}
 
 
+def united_levels(variable: Node, each: Sequence[Levels]) -> Levels:
+    """A factor's levels over several sets of rows."""
+    if len({levels.kind == "text" for levels in each}) > 1:
+        raise BetahatError(f"`{variable.label}` is text in only some of the rows. Store it alike.")
+    return _with_reference(variable, united(each, _reference(variable.bare()) is not None))
+
+
 def _factor_levels(variable: Node, levels: Levels, source: Source) -> Levels:
-    """A factor's levels with the reference first. Text that was not meant as a factor is refused."""
+    """A factor's levels in order. Text that was not meant as a factor is refused."""
     if len(levels) < 2:
         raise BetahatError(
             f"`{variable.label}` has only the level {levels.labels[0]!r} in the rows used, "
@@ -232,6 +247,11 @@ def _factor_levels(variable: Node, levels: Levels, source: Source) -> Levels:
         )
     if not variable.bare().is_call(*functions.FACTORS):
         _check_text(variable, levels, source)
+    return _with_reference(variable, levels)
+
+
+def _with_reference(variable: Node, levels: Levels) -> Levels:
+    """The levels with the variable's `ref=`, if it has one, moved to the front."""
     if (ref := _reference(variable.bare())) is None:
         return levels
     given = np.array([functions.literal(ref)]) if ref.form != "text" else Labels.of(ref.value)
@@ -252,8 +272,8 @@ def _check_text(variable: Node, levels: Levels, source: Source) -> None:
         raise BetahatError(f"{next(filter(None, errors))} {remedy.replace('they', 'its values')}")
     if twins := case_twins(levels):
         raise BetahatError(
-            f"`{variable.label}` has the levels {listing(map(repr, twins), quote='')}, which differ "
-            f"only in letter case. Spell them alike. {remedy}"
+            f"`{variable.label}` has the levels {listing(map(repr, twins), quote='')}, which "
+            f"differ only in letter case or form. Spell them alike. {remedy}"
         )
 
 
@@ -265,8 +285,9 @@ def _first_word(variable: Node, block: Block) -> BetahatError | None:
 def reading_notes(rows: Rows) -> tuple[list[str], list[str]]:
     """Notes on how the request was read: those that are only for the record, and warnings."""
     source, design = rows.source, rows.design
-    notes = list(source.notes)
+    warnings = list(source.cautions)
+    notes = [note for note in source.notes if note not in warnings]
     if respelled := [f"`{n}` as `{found}`" for n in source.kinds if (found := source.find(n)) != n]:
         notes.append(f"Read {listing(respelled, quote='')}.")
     cautions = design.formula.cautions
-    return notes, [text for node, text in cautions if node.bare().code not in design.levels]
+    return notes, warnings + [t for node, t in cautions if node.bare().code not in design.levels]

@@ -47,6 +47,11 @@ class ResponseScale(NamedTuple):
 
     def mean(self, eta: Array, smearing: Sequence[float]) -> Array:
         """The mean of g(η + e) over the residuals e: Duan's (1983) smearing estimate."""
+        if np.isnan(smearing).any():
+            raise BetahatError(
+                f"A mean of `{self.name}` needs the residuals, which a merged fit lacks. "
+                'Use scale="model", or fit all the rows together.'
+            )
         if self.link == "log":
             with np.errstate(over="ignore"):
                 eta = np.exp(self.rate * eta) * smearing[0]

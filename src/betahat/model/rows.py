@@ -16,7 +16,7 @@ from betahat.arrays import Array, Indices, frozen
 from betahat.data.block import Block, Labels
 from betahat.data.levels import UNSEEN, Levels, spell, text_to_numbers
 from betahat.data.parallel import add
-from betahat.data.source import Source, block_size
+from betahat.data.source import PILOT_ROWS, Source, block_size
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
 from betahat.formula.design import Design
@@ -26,8 +26,6 @@ from betahat.linalg.shift import Shift
 from betahat.model.frame import Frame, Framing
 
 T = TypeVar("T")
-
-PILOT_ROWS = 1024
 
 
 class Batch:

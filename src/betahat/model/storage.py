@@ -25,6 +25,8 @@ from betahat.model.response import response_scale
 from betahat.model.saved import Saved, require, write_document
 from betahat.model.support import Extent, Support
 
+_AGREEMENT = 1e-9
+
 
 def save(fit: Fit, path: PathLike) -> None:
     """See `Fit.save`."""
@@ -39,6 +41,7 @@ def fit_to_saved(fit: Fit) -> dict[str, Any]:
         "method": fit.method,
         "n": fit.n,
         "weights": fit.weights.code if fit.weights else None,
+        "subset": fit.subset,
         "log_weights": fit.log_weights,
         "level": fit.level,
         "notes": fit.caveats,
@@ -74,6 +77,7 @@ def fit_fields(saved: Saved) -> dict[str, Any]:
         "constant": saved.array("constant", solution.rank) if "constant" in saved else None,
         "method": method,
         "weights": parse(saved.get("weights", str)) if "weights" in saved else None,
+        "subset": saved.get("subset", str) if "subset" in saved else None,
         "log_weights": saved.number("log_weights"),
         "level": level,
         "caveats": saved.texts("notes"),
@@ -88,27 +92,24 @@ def _solution(saved: Saved, design: Design) -> Solution:
     r[np.triu_indices(width)] = triangle
     factor = Factor.of(r)
     require((r.diagonal() >= 0).all() and np.isfinite(factor.amplification).all(), "factor")
-    shift = Shift.of(saved.array("shift", width), design.anchor)
+    shift = Solution.of(factor, Shift.of(saved.array("shift", width), design.anchor)).shift
     theta, beta = saved.array("theta", width), saved.array("coefficients", width - 1)
     solution = Solution(factor, shift, theta, beta, saved.number("rss"))
-    # The parts are redundant, so an edit to any one of them shows.
-    sizes = np.abs(theta) + shift.anchor * (np.abs(shift.by) @ np.abs(theta))
-    require(
-        (np.abs(shift.coefficients(theta)[:-1] - beta) <= 1e-9 * sizes[:-1]).all(), "coefficients"
-    )
-    require(
-        theta[-1] == -1
-        and (
-            np.abs(r @ theta) <= 1e-9 * np.abs(r) @ np.abs(theta) + 1e-9 * np.linalg.norm(r[:, -1])
-        )[:-1].all(),
-        "factor",
-    )
-    require(
-        solution.rss >= 0
-        and (solution.perfect or np.isclose(r[-1, -1] ** 2, solution.rss, 1e-9, 0)),
-        "rss",
-    )
+    _check_agreement(solution)
     return solution
+
+
+def _check_agreement(solution: Solution) -> None:
+    """The parts of a solution are redundant, so damage to any one of them shows."""
+    (r, _), shift, theta, beta, rss = solution
+    sizes = np.abs(theta) + np.abs(shift.anchor) * (np.abs(shift.by) @ np.abs(theta))
+    gaps = np.abs(shift.coefficients(theta)[:-1] - beta)
+    require((gaps <= _AGREEMENT * sizes[:-1]).all(), "coefficients")
+    scale = np.linalg.norm(r, axis=0) @ np.abs(theta)
+    require(theta[-1] == -1 and (np.abs(r[:-1] @ theta) <= _AGREEMENT * scale).all(), "factor")
+    require(
+        rss >= 0 and (solution.perfect or np.isclose(r[-1, -1] ** 2, rss, _AGREEMENT, 0)), "rss"
+    )
 
 
 def support_from_saved(saved: Saved, design: Design) -> Support:
@@ -131,11 +132,12 @@ def design_to_saved(design: Design) -> dict[str, Any]:
         "columns": design.names,
         "kinds": dict(design.kinds),
         "learned": dict(design.learned),
-        "levels": {
-            code: {"kind": levels.kind, "values": levels.values.to_list(), "counts": levels.counts}
-            for code, levels in design.levels.items()
-        },
+        "levels": {code: levels_to_saved(levels) for code, levels in design.levels.items()},
     }
+
+
+def levels_to_saved(levels: Levels) -> dict[str, Any]:
+    return {"kind": levels.kind, "values": levels.values.to_list(), "counts": levels.counts}
 
 
 def design_from_saved(saved: Saved, most_columns: int = MOST_COLUMNS) -> Design:
@@ -157,7 +159,7 @@ def design_from_saved(saved: Saved, most_columns: int = MOST_COLUMNS) -> Design:
         ordered = (np.diff(values) >= 0).all() and values[0] < values[1] and values[-2] < values[-1]
         require(call.value not in functions.SPLINES or ordered, "learned")
     factors = [node.code for node in formula.variables if is_categorical(node, kinds)]
-    levels = {code: _levels(saved.part("levels").part(code)) for code in factors}
+    levels = {code: levels_from_saved(saved.part("levels").part(code)) for code in factors}
     design = Design(formula, kinds, learned, levels, most_columns)
     require(design.names == saved.texts("columns"), "columns")
     return design
@@ -168,7 +170,7 @@ def _kind(saved: Saved, name: str) -> Kind:
     return cast(Kind, kind)
 
 
-def _levels(saved: Saved) -> Levels:
+def levels_from_saved(saved: Saved) -> Levels:
     kind, items = _kind(saved, "kind"), saved.get("values", list)
     if kind == "text":
         values = pl.Series(saved.texts("values"), dtype=pl.String)
@@ -182,3 +184,6 @@ def _levels(saved: Saved) -> Levels:
         )
     require(values.n_unique() == len(values) > 1, "levels")
     return Levels(values, saved.array("counts", len(values)).astype(np.int64), kind)
+
+
+_levels = levels_from_saved

@@ -1,0 +1,96 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat import cli
+
+FIT = ("fit", "example:marketing", "sales ~ TV + radio")
+
+
+def test_fit_prints_the_summary_or_json(command, marketing):
+    fit = bh.lm(FIT[2], marketing)
+    assert command(*FIT) == (0, f"{fit}\n", "")
+    assert json.loads(command(*FIT, "--json")[1]) == fit.to_dict()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.json", "out.html", "out.txt"])
+def test_output_to_a_file(name, command, tmp_path):
+    assert command(*FIT, "-o", name) == (0, "", "")
+    assert "std_error" in (tmp_path / name).read_text()
+
+
+def test_save_then_predict(command, marketing):
+    fit = bh.lm(FIT[2], marketing)
+    command(*FIT, "--save", "model.json")
+    command("predict", "model.json", "example:marketing", "--keep", "market", "-o", "all.csv")
+    assert pl.read_csv("all.csv")["estimate"].to_list() == pytest.approx(fit.fitted)
+    _, printed, _ = command("predict", "model.json", "--at", "TV=100", "radio=20,30", "--json")
+    expected = fit.predict({"TV": 100, "radio": [20, 30]}, keep=["TV", "radio"])
+    assert json.loads(printed) == expected.to_dict()
+
+
+def test_merge(command, marketing):
+    marketing[:90].write_csv("a.csv")
+    marketing[90:].write_csv("b.csv")
+    for name in "ab":
+        command("fit", f"{name}.csv", FIT[2], "--save", f"{name}.json")
+    assert command("merge", "a.json", "b.json") == command(*FIT)
+    assert command("merge", "a.json", "--rows", "b.csv") == command(*FIT)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("fit", "absent.csv", "y ~ x"), "absent.csv"),
+        (("fit", "data.csv", "sales ~ raido"), "^^^^^"),
+        (("fit", "data.csv"), "FORMULA"),
+        ((*FIT, "--wieghts", "TV"), "--weights"),
+        ((*FIT, "-o", "nowhere/out.csv"), "could not be written"),
+        (("fit", "data.csv", FIT[2], "-o", "./data.csv"), "also an input"),
+        (("fit", "data.csv", FIT[2], "--save", "data.csv"), "also an input"),
+        (("predict", "data.csv", "data.csv"), "not a saved fit"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_2(arguments, message, command, tmp_path):
+    shutil.copy(bh.example("marketing"), "data.csv")
+    status, printed, errors = command(*arguments)
+    assert (status, printed) == (2, "")
+    assert message in errors
+    assert (tmp_path / "data.csv").read_bytes() == bh.example("marketing").read_bytes()
+
+
+@pytest.mark.parametrize("name", cli.COMMANDS)
+def test_help_shows_examples(name, command):
+    status, printed, _ = command(name, "--help")
+    assert status == 0
+    assert f"betahat {name} " in printed.partition("Examples")[2]
+
+
+def program(*arguments, **options):
+    line = [sys.executable, "-m", "betahat", *arguments]
+    return subprocess.run(line, stderr=subprocess.PIPE, text=True, **options)
+
+
+def test_version():
+    assert program("--version", stdout=subprocess.PIPE).stdout == f"betahat {bh.__version__}\n"
+
+
+def test_a_closed_pipe_is_silent():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = program(*FIT, stdout=writing)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_message():
+    with open("/dev/full", "w") as full:
+        done = program(*FIT, stdout=full)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)

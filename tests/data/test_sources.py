@@ -1,0 +1,89 @@
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import betahat as bh
+from betahat.data.opening import as_source
+from betahat.data.summaries import quantiles, run
+
+FORMULA = "body_mass_g ~ species * sex + bill_length_mm + year"
+FORMS = {
+    "pandas": lambda d: d.to_pandas(),
+    "pandas, nullable": lambda d: d.to_pandas().convert_dtypes(),
+    "pandas, Arrow": lambda d: d.to_pandas(use_pyarrow_extension_array=True),
+    "pandas, objects": lambda d: d.to_pandas().astype(object),
+    "pandas, categories": lambda d: d.to_pandas().astype({"sex": "category"}),
+    "Arrow": lambda d: d.to_arrow(),
+    "Arrow, chunks": lambda d: pa.concat_tables([d[:99].to_arrow(), d[99:].to_arrow()]),
+    "lists": lambda d: d.to_dict(as_series=False),
+    "arrays": lambda d: {column.name: column.to_numpy() for column in d},
+    "masked": lambda d: (
+        d.to_dict() | {"body_mass_g": np.ma.masked_equal(d["body_mass_g"].fill_null(-9), -9)}
+    ),
+    "categorical": lambda d: d.cast({"sex": pl.Categorical, "year": pl.Int16}),
+    "lazy": lambda d: d.lazy(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_kind_of_table_gives_the_same_fit(form, penguins):
+    fit, expected = bh.lm(FORMULA, FORMS[form](penguins)), bh.lm(FORMULA, penguins)
+    assert fit.table.equals(expected.table)
+    assert fit.notes == expected.notes
+    assert fit.predict(keep="sex").table["sex"].to_list() == penguins["sex"].to_list()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.to_datetime(["2024-01-01", "2024-01-03", None, "2024-01-09"]),
+        pd.Series(pd.to_datetime(["2024-01-01", "2024-01-03", None, "2024-01-09"], utc=True)),
+        pl.Series([datetime.timedelta(days) for days in (1, 3, 5, 9)]).scatter(2, None),
+        [decimal.Decimal("1.5"), decimal.Decimal("3.5"), None, decimal.Decimal("9.5")],
+    ],
+)
+def test_times_count_in_days(times):
+    fit = bh.lm("y ~ t", {"t": times, "y": [1, 2, 7, 6]})
+    assert fit.coef["t"] == pytest.approx(np.polyfit([1, 3, 9], [1, 2, 6], 1)[0])
+
+
+def test_spacing_and_unicode_form_make_no_new_level():
+    labels = ["caf\u00e9", " cafe\u0301", "iced  tea", "iced\u00a0tea ", ""]
+    fit = bh.lm("y ~ g", {"g": labels, "y": [1, 2, 4, 7, 9]})
+    assert fit.coef == pytest.approx({"Intercept": 1.5, "g[iced tea]": 4})
+
+
+def test_long_identifiers_stay_apart():
+    ids = 2**60 + np.arange(6) % 2
+    assert len(bh.lm("y ~ factor(id)", {"id": ids, "y": [1, 5, 2, 6, 4, 9]}).coef) == 2
+
+
+def test_quantiles_by_blocks_are_exact(block_rows):
+    rng, chances = np.random.default_rng(0), [0, 0.1, 1 / 3, 0.5, 0.999, 1]
+    for rows in (100, 700, 5000):
+        block_rows(rows)
+        for x in (rng.normal(size=4001), rng.poisson(1, 4000) * 1.0, np.arange(4000.0), np.ones(1)):
+            found = run(
+                quantiles(lambda b: b.columns["x"], chances), as_source({"x": x}).select("x")
+            )
+            np.testing.assert_allclose(found, np.quantile(x, chances), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (np.ones((3, 2)), "must be a path"),
+        ("absent.csv", "absent.csv"),
+        ("absent/*.csv", "no data files"),
+        ({"y": [1, 2], "x": [[1], [2]]}, "`x` holds values of type List"),
+        (pd.DataFrame([[1, 2, 3]], columns=list("yxx")), "More than one column is called `x`"),
+    ],
+)
+def test_what_is_not_a_table_is_refused(data, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.lm("y ~ x", data)

@@ -1,0 +1,40 @@
+import polars as pl
+import pytest
+
+import betahat as bh
+from betahat.data.write import write_table
+
+
+def test_no_cell_of_a_csv_is_a_spreadsheet_formula(tmp_path):
+    table = pl.DataFrame({"=name": ["=1+1", "@x", " -2", "a-b"], "value": [-1.5, 2, 3, 4]})
+    write_table(tmp_path / "t.csv", [table])
+    assert (tmp_path / "t.csv").read_text().split("\n")[:5] == [
+        "'=name,value",
+        "'=1+1,-1.5",
+        "'@x,2.0",
+        "' -2,3.0",
+        "a-b,4.0",
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(28, "No space left"), bh.BetahatError)],
+)
+def test_an_interrupted_write_leaves_the_old_file_alone(suffix, fault, raised, tmp_path):
+    def parts():
+        yield pl.DataFrame({"x": [1]})
+        raise fault
+
+    path = tmp_path / f"t.{suffix}"
+    path.write_text("old")
+    with pytest.raises(raised):
+        write_table(path, parts())
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_users_text_stays_text_in_a_terminal_and_a_notebook():
+    fit = bh.lm("y ~ g", {"g": ["!", "<script>\x1b[2J"] * 2, "y": [1, 2, 4, 7]})
+    assert "\x1b" not in str(fit)
+    assert "<script>" not in fit._repr_html_()
