@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -57,7 +56,7 @@ def gls(
     """
     result = bh.gls(
         formula,
-        replace(reading, in_memory=reading.scheduler is None).open(data),
+        reading.open(data),
         V=matrix and _read_matrix(matrix),
         correlation=correlation,
         group=group,
@@ -114,5 +113,7 @@ def iv(
     betahat iv example:marketing "sales ~ TV" --endogenous TV --instruments region --cov HC1
     ```
     """
-    terms = {"endogenous": endogenous, "instruments": instruments}
-    out.show(stored(bh.iv(formula, reading.open(data), **terms, **vars(model)), save))
+    result = bh.iv(
+        formula, reading.open(data), endogenous=endogenous, instruments=instruments, **vars(model)
+    )
+    out.show(stored(result, save))

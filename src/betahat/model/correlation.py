@@ -45,6 +45,10 @@ class Correlation:
 
     range: Range | None = None
 
+    @property
+    def independent(self) -> bool:
+        return type(self) is Correlation
+
     def rho(self, u: float) -> float | None:
         return None
 
@@ -56,10 +60,7 @@ class Correlation:
 
     def sufficient(self, matrix: Matrix, levels: Indices, count: int) -> Cross | None:
         """The whitened cross-products at a cost free of n, or None if that would not pay."""
-        if not _pays(count, matrix):
-            return None
-        moments = _by_class(matrix, levels, count)
-        return lambda u, by: np.tensordot(by**2, moments, 1)
+        return None
 
 
 class Known(Correlation):
@@ -96,9 +97,6 @@ class Known(Correlation):
 
     def log_det(self, u: float) -> float:
         return 2 * float(np.log(self.root.diagonal()).sum())
-
-    def sufficient(self, matrix: Matrix, levels: Indices, count: int) -> Cross | None:
-        return None
 
     def crosses(self, clusters: Indices) -> bool:
         """Whether it links rows of different clusters."""
@@ -166,11 +164,11 @@ class Autoregressive(Correlation):
         (gap, level, earlier), classes = _classes(
             (self._gap_of, levels, levels[self._previous]), (len(self._gaps), count, count)
         )
-        if not _pays(3 * len(gap), matrix):
+        if not pays(3 * len(gap), matrix.n, matrix.width):
             return None
         before = matrix.take(self._previous)
         parts = matrix, before, _mixed(matrix, 1.0, before, -1.0)
-        moments = np.concatenate([_by_class(part, classes, len(gap)) for part in parts])
+        moments = np.concatenate([by_class(part, classes, len(gap)) for part in parts])
 
         def cross(u: float, by: Array) -> Array:
             phi, innovation = self._steps(u)
@@ -227,11 +225,11 @@ class Exchangeable(Correlation):
         if (level_of[self._groups] != levels).any():
             return self._sufficient_across(matrix, levels, count)
         (size, level), classes = _classes((self._size_of, level_of), (len(self._distinct), count))
-        if not _pays(count + len(size), matrix):
+        if not pays(count + len(size), matrix.n, matrix.width):
             return None
         means = self._means(matrix)
         deviations = _mixed(matrix, 1.0, means.take(self._groups), -1.0)
-        parts = _by_class(deviations, levels, count), _by_class(means, classes, len(size))
+        parts = by_class(deviations, levels, count), by_class(means, classes, len(size))
         moments = np.concatenate(parts)
 
         def cross(u: float, by: Array) -> Array:
@@ -244,12 +242,15 @@ class Exchangeable(Correlation):
     def _sufficient_across(self, matrix: Matrix, levels: Indices, count: int) -> Cross | None:
         """Where levels vary within a group, its sums by level stand side by side in one row."""
         groups, sizes, width = len(self._sizes), len(self._distinct), matrix.width
-        if not _pays(sizes * count**2, matrix) or groups * count * width > _MOST_MOMENT_CELLS:
+        if (
+            not pays(sizes * count**2, matrix.n, matrix.width)
+            or groups * count * width > _MOST_MOMENT_CELLS
+        ):
             return None
         cells = GroupSums(matrix, np.ones(matrix.n), levels * groups + self._groups, count * groups)
         sums = Matrix(cells.matrix().toarray().reshape(width * count, groups))
-        pairs = _by_class(sums, self._size_of, sizes).reshape(sizes, width, count, width, count)
-        totals = _by_class(matrix, levels, count)
+        pairs = by_class(sums, self._size_of, sizes).reshape(sizes, width, count, width, count)
+        totals = by_class(matrix, levels, count)
 
         def cross(u: float, by: Array) -> Array:
             within, between = self._eigenvalues(u)
@@ -259,10 +260,10 @@ class Exchangeable(Correlation):
         return cross
 
 
-def _pays(classes: int, matrix: Matrix) -> bool:
+def pays(classes: int, n: int, width: int) -> bool:
     """Whether so many cross-product matrices are less work than the rows, and fit in memory."""
-    few = classes <= max(matrix.n // _ROWS_TO_A_CLASS, 32)
-    return few and classes * matrix.width**2 <= _MOST_MOMENT_CELLS
+    few = classes <= max(n // _ROWS_TO_A_CLASS, 32)
+    return few and classes * width**2 <= _MOST_MOMENT_CELLS
 
 
 def _classes(
@@ -278,7 +279,7 @@ def _classes(
     return np.unravel_index(present, counts), places
 
 
-def _by_class(matrix: Matrix, classes: Indices, count: int) -> Array:
+def by_class(matrix: Matrix, classes: Indices, count: int) -> Array:
     """MᵀM over the rows of each class."""
     if count == 1:
         return matrix.cross().toarray()[None]

@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.arrays import Array, frozen
 from betahat.data.levels import UNSEEN, Levels
-from betahat.data.opening import Data, as_source
+from betahat.data.opening import Data
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice, check_fraction, suggestion
 from betahat.formula.syntax import Node, column_node
@@ -27,7 +27,7 @@ from betahat.model.prepare import prepare
 from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.model.saved import Saved, require
-from betahat.model.storage import _levels, fit_fields
+from betahat.model.storage import fit_fields, levels_from_saved, levels_to_saved
 from betahat.model.whitening import WhitenedBatch, WhitenedRows, Whitening
 from betahat.wording import amount, listing, number
 
@@ -43,7 +43,7 @@ class Structure(NamedTuple):
         group, time, variance: The columns that were named; `variance` is None for a power.
         rho: The correlation of two rows of a group; under AR(1), one unit of time apart.
         power: The standard deviation is σ·|mean|^power.
-        ratios: Each level's standard deviation over σ, which is the first level's.
+        levels, scales: The levels of `variance` and their `ratios`, in order.
     """
 
     correlation: str | None = None
@@ -57,6 +57,7 @@ class Structure(NamedTuple):
 
     @property
     def ratios(self) -> Mapping[str, float] | None:
+        """Each level's standard deviation over σ, which is the first level's."""
         if self.levels is None:
             return None
         return MappingProxyType(dict(zip(self.levels.labels, self.scales, strict=True)))
@@ -89,8 +90,8 @@ class Structure(NamedTuple):
         if self.power is not None:
             yield f"Standard deviation: σ × mean^{number(self.power)}"
         if self.ratios:
-            each = (f"{label} {amount(ratio)}" for label, ratio in self.ratios.items())
-            yield f"Standard deviation by {self.variance}: σ × {listing(each, quote='')}"
+            each = (f"{amount(ratio)}σ for {label}" for label, ratio in self.ratios.items())
+            yield f"Standard deviation by {self.variance}: {listing(each, quote='')}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,9 +175,7 @@ class GLSFit(Fit):
 
     def to_saved(self) -> dict[str, Any]:
         structure = self.structure._asdict()
-        if levels := self.structure.levels:
-            values = levels.values.to_list()
-            structure["levels"] = {"kind": levels.kind, "values": values, "counts": levels.counts}
+        structure["levels"] = self.structure.levels and levels_to_saved(self.structure.levels)
         mine = {"structure": structure, "reml": self.reml, "diagonal": self.diagonal}
         return super().to_saved() | mine
 
@@ -190,7 +189,7 @@ def from_saved(saved: Saved) -> GLSFit:
         part.get(name, str) if name in part else None for name in Structure._fields[:4]
     )
     rho, power = (part.number(name) if name in part else None for name in ("rho", "power"))
-    levels = _levels(part.part("levels")) if variance else None
+    levels = levels_from_saved(part.part("levels")) if variance else None
     scales = tuple(part.array("scales", len(levels or ())).tolist())
     diagonal = saved.number("diagonal") if "diagonal" in saved else None
     require(correlation in (None, "known", *CORRELATIONS), "correlation")
@@ -252,19 +251,18 @@ def gls(
         cluster = group
     errors = Errors.of(cov, cluster, lags, time if kind == "HAC" else None)
     asked = _asked(v is not None, correlation, group, time, variance, hac=kind == "HAC")
-    source = as_source(data)
-    source.require_memory("Generalised least squares")
     groups = list(dict.fromkeys([*as_names(group), *as_names(asked.variance), *errors.clusters]))
-    rows = whitening.in_one_batch(
-        prepare(
-            formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
-        )
+    rows = prepare(
+        formula, data, weights=weights, subset=subset, groups=groups, extra=as_names(time)
     )
-    rows.first().frame.census.check_some_used()
+    if asked.correlation or asked.power is not None:
+        purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
+        rows = whitening.in_one_batch(rows, purpose)
     links = _correlation(asked, rows, v)
     _check_clusters(errors, asked, rows, links)
     structure, found = _estimate(asked, rows, links, reml=method == "REML")
-    transform = Whitening(links, found.u, found.scales)
+    by = (asked.variance, rows.groups[asked.variance]) if asked.variance else None
+    transform = Whitening(links, found.u, found.scales, by)
     whitened = WhitenedRows.of(rows, transform)
     solution, census = least_squares(whitened)
     covariance, notes = estimate_covariance(errors, whitened, solution, census.used)
@@ -374,26 +372,21 @@ def _estimate(
     asked: Structure, rows: Rows, links: Correlation, *, reml: bool
 ) -> tuple[Structure, Estimates]:
     if links.range is None and asked.power is None and asked.variance is None:
-        return asked, Estimates(0.0, np.empty(0))
-    batch, (ordinary, _) = rows.first(), least_squares(rows)
-    if ordinary.perfect or batch.n - ordinary.rank < 2:
+        return asked, Estimates()
+    levels = _variance_levels(rows, asked.variance) if asked.variance else None
+    ordinary, census = least_squares(rows)
+    if ordinary.perfect or census.used - ordinary.rank < 2:
         raise BetahatError(
             "The model leaves too little in the residuals to estimate their structure from: it "
             "fits perfectly, or has nearly as many coefficients as rows. Use fewer terms, or `lm`."
         )
-    profile = Profile(batch.whitened(), ordinary, links, reml=reml)
+    profile = Profile(rows, ordinary, census.used, links, reml=reml)
     if asked.variance:
-        levels = _variance_levels(rows, asked.variance)
-        labels = [f"`{asked.variance}` is {label}" for label in levels.labels]
-        found = profile.variance_by_level(rows.group_codes(batch, asked.variance), labels)
-        asked = asked._replace(levels=levels, scales=tuple(found.spread.tolist()))
-    elif asked.power is not None:
-        roots = 1.0 if batch.frame.weights is None else np.sqrt(batch.frame.weights)
-        found = profile.variance_by_power(rows.response(batch), roots)
-        asked = asked._replace(power=float(found.spread[0]))
+        found = profile.variance_by_level(asked.variance)
+        asked = asked._replace(levels=levels, scales=tuple(np.asarray(found.scales).tolist()))
     else:
-        found = profile.equal_variances()
-    return asked._replace(rho=links.rho(found.u)), found
+        found = profile.equal_variances() if asked.power is None else profile.variance_by_power()
+    return asked._replace(rho=links.rho(found.u), power=found.power), found
 
 
 def _variance_levels(rows: Rows, name: str) -> Levels:
@@ -430,7 +423,7 @@ def _warnings(found: Estimates) -> list[str]:
 def _notes(
     structure: Structure, errors: Errors, transform: Whitening, *, gaps: bool
 ) -> Iterator[str]:
-    links, u, _ = transform
+    links, u, *_ = transform
     if isinstance(links, Autoregressive):
         if gaps and not structure.time:
             yield (

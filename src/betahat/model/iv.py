@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -18,8 +18,6 @@ from betahat.formula.design import Design
 from betahat.formula.syntax import column_node
 from betahat.formula.terms import Formula, Term, term_name
 from betahat.linalg.factor import Factor, refactor
-from betahat.linalg.lengths import RowLengths
-from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
 from betahat.model import iv_diagnostics
 from betahat.model.fit import Fit, Recipe
@@ -27,9 +25,9 @@ from betahat.model.iv_diagnostics import Intervals
 from betahat.model.lm import constant_direction, least_squares, with_caveats
 from betahat.model.notes import with_warnings
 from betahat.model.prepare import expand_on, prepare
-from betahat.model.sandwich import LEVERAGE_ONE, Errors
+from betahat.model.sandwich import Errors
 from betahat.model.saved import Saved, require
-from betahat.model.stages import JointRows, Regression, Stages, regressor_rows
+from betahat.model.stages import Joint, Stages, triangulate
 from betahat.model.storage import fit_fields
 from betahat.results import Test
 from betahat.wording import counted, listing, number, p_clause, percent
@@ -83,7 +81,7 @@ class IVFit(Fit):
         """
         if self.stages is None:
             return self.saved_intervals
-        name, *others = iv_diagnostics.endogenous_columns(self.stages)
+        name, *others = self.stages.endogenous
         if others or not self.df_resid:
             return None
         return iv_diagnostics.anderson_rubin(self.stages, self.coef[name], self.level)
@@ -187,18 +185,14 @@ def iv(
     )
     x = _design(formula, rows.design)
     z = _design(formula._replace(terms=tuple(sorted(exogenous + outer, key=len))), rows.design)
-    rows = regressor_rows(rows, x, z)
-    joint = JointRows.of(rows, z)
-    whole, census = least_squares(joint)
-    columns = whole.factor.r[:, joint.layout.of_x]
-    ordinary = refactor(columns, rows.shift)
-    estimated = joint.layout.of_x[:-1][ordinary.independent[:-1]]
-    places = estimated[estimated >= joint.layout.instruments]
-    stages = Stages(joint, whole.factor, census.used, errors, places)
-    solution, second = _second_stage(stages, columns, ordinary)
-    covariance, notes = stages.covariance(second, _leverage_adjustment(stages, solution, second))
-    constant, tss = _constant_and_tss(stages, columns, solution)
-    residual = whole.factor.r @ second.residual
+    joint = Joint(rows, x, z)
+    whole, census = least_squares(joint.whole())
+    ordinary = refactor(whole.factor.r[:, joint.of_x], joint.rows.shift)
+    stages = Stages(joint, whole.factor, census.used, errors, ordinary.independent[:-1])
+    _check_count(stages)
+    solution, residual = _second_stage(stages, ordinary)
+    covariance, notes = stages.second_covariance(solution)
+    constant, tss = _constant_and_tss(stages, solution)
     fit = IVFit(
         x,
         solution,
@@ -209,12 +203,12 @@ def iv(
         rows.framing.weights,
         census.log_weights,
         level,
-        rows=rows,
+        rows=joint.rows,
         recipe=recipe,
         subset=subset,
         endogenous=tuple(map(term_name, inner)),
         instruments=tuple(map(term_name, outer)),
-        diagnostics=iv_diagnostics.diagnose(stages, whole.factor.r[:, estimated], residual),
+        diagnostics=iv_diagnostics.diagnose(stages, residual),
         tss=tss,
         stages=stages,
     )
@@ -275,42 +269,32 @@ def _design(formula: Formula, whole: Design) -> Design:
     return Design(formula, whole.kinds, whole.learned, levels)
 
 
-def _second_stage(stages: Stages, columns: Array, ordinary: Factor) -> tuple[Solution, Regression]:
-    """Regress y on X̂. The factor's rows for Z hold the projections of the `columns` of [X y]."""
-    layout, kept = stages.rows.layout, np.flatnonzero(ordinary.independent[:-1])
-    _check_count(stages, len(kept))
-    z = np.flatnonzero(stages.factor.independent[: layout.instruments])
-    q, triangle = np.linalg.qr(columns[np.ix_(z, kept)])
-    lost = np.abs(triangle.diagonal()) <= _UNIDENTIFIED * ordinary.r.diagonal()[kept]
-    if lost.any():
-        names = list(iv_diagnostics.endogenous_columns(stages))
+def _second_stage(stages: Stages, ordinary: Factor) -> tuple[Solution, Array]:
+    """The regression of y on X̂, and the coordinates of y − Xβ̂. `ordinary` factors [X y]."""
+    x, y, shift = stages.x, stages.factor.r[:, -1], stages.joint.rows.shift
+    z = slice(stages.joint.instruments)  # these coordinates hold the projections on Z
+    _, r = triangulate(x[z], stages.kept, y[z])
+    if (r.diagonal() <= _UNIDENTIFIED * ordinary.r.diagonal())[:-1][stages.kept].any():
+        names = list(stages.endogenous)
         raise BetahatError(
-            f"The model is not identified: given the other terms, the instruments do not predict "
-            f"{listing(names)}{' separately' if len(names) > 1 else ' at all'}. Use others."
+            "The model is not identified: given the other terms, the instruments do not predict "
+            f"{listing(names)} {'separately' if len(names) > 1 else 'at all'}. Use others."
         )
-    axes = np.zeros((len(columns), len(kept)))
-    axes[z] = q * np.sign(triangle.diagonal())
-    r = np.zeros_like(ordinary.r)
-    r[kept] = axes.T @ columns
-    r, shift = np.triu(r), stages.rows.regressors.shift
-    combination = np.zeros(len(columns))
-    if ordinary.independent[-1]:
-        combination[layout.of_x] = -Solution.of(Factor.of(r), shift).theta
-        r[-1, -1] = np.linalg.norm(stages.factor.r @ combination)
-    solution = Solution.of(Factor.of(r), shift)
-    basis = stages.factor.inverse @ axes
-    return solution, Regression(basis, combination, r[kept, -1], solution.rss)
+    r[-1, -1] = 0
+    residual = y - x @ Solution.of(Factor.of(r), shift).theta[:-1]
+    residual *= ordinary.independent[-1]
+    r[-1, -1] = np.linalg.norm(residual)
+    return Solution.of(Factor.of(r), shift), residual
 
 
-def _check_count(stages: Stages, rank: int) -> None:
-    layout, names = stages.rows.layout, list(iv_diagnostics.endogenous_columns(stages))
-    if not names:
+def _check_count(stages: Stages) -> None:
+    if not (names := list(stages.endogenous)):
         raise BetahatError(
             "Every endogenous column follows exactly from the other terms, so there is no effect "
             "of its own to estimate. Remove the terms that repeat it."
         )
-    if (short := rank - stages.axes(0, layout.instruments).shape[1]) > 0:
-        idle = [layout.names[place] for place in _idle(stages)]
+    if (short := int(stages.kept.sum()) - stages.z_rank) > 0:
+        idle = _idle(stages)
         cause = f", as {listing(idle)} adds nothing to the other columns" if idle else ""
         raise BetahatError(
             f"There are too few instruments: {counted(len(names), 'endogenous column')} "
@@ -319,50 +303,24 @@ def _check_count(stages: Stages, rank: int) -> None:
         )
 
 
-def _idle(stages: Stages) -> list[int]:
-    """The places of the excluded instruments that follow from earlier columns."""
-    layout = stages.rows.layout
-    excluded = range(layout.exogenous, layout.instruments)
-    return [place for place in excluded if not stages.factor.r[place, place]]
+def _idle(stages: Stages) -> list[str]:
+    """The excluded instruments that follow from earlier columns."""
+    joint = stages.joint
+    excluded = range(joint.exogenous, joint.instruments)
+    return [joint.names[place] for place in excluded if not stages.factor.r[place, place]]
 
 
-def _leverage_adjustment(
-    stages: Stages, solution: Solution, second: Regression
-) -> Callable[[Matrix], Array] | None:
-    """What takes HC2 and HC3 from the leverage in X̂ to AER's, which is ∂ŷᵢ/∂yᵢ = xᵢᵀ(X̂ᵀX̂)⁻¹x̂ᵢ."""
-    if stages.errors.kind not in ("HC2", "HC3"):
-        return None
-    layout, inverse = stages.rows.layout, stages.factor.inverse
-    endogenous = layout.of_x[:-1] >= layout.instruments
-    unexplained = stages.factor.r[layout.instruments :, layout.of_x[:-1][endogenous]]
-    first_residuals = inverse[:, layout.instruments :] @ unexplained
-    loadings = second.basis @ solution.basis[:-1][endogenous].T
-    lengths = RowLengths(second.basis, layout.dense_at)
-    power = 0.5 if stages.errors.kind == "HC2" else 1
-
-    def adjust(rows: Matrix) -> Array:
-        projected = lengths(rows)
-        own = projected + np.einsum("ij,ij->j", rows.dot(first_residuals), rows.dot(loadings))
-        with np.errstate(all="ignore"):
-            factors = ((1 - projected) / (1 - own)) ** power
-        return np.where((projected < LEVERAGE_ONE) & np.isfinite(factors), factors, 1)
-
-    return adjust
-
-
-def _constant_and_tss(
-    stages: Stages, columns: Array, solution: Solution
-) -> tuple[Array | None, float]:
+def _constant_and_tss(stages: Stages, solution: Solution) -> tuple[Array | None, float]:
     """The constant's direction in the basis, and y's sum of squares beside it."""
-    y, constant = columns[:, -1], constant_direction(stages.rows.regressors, solution)
+    y, constant = stages.factor.r[:, -1], constant_direction(stages.joint.rows, solution)
     if constant is not None:
-        ones = columns @ (solution.basis @ constant)
+        ones = stages.x @ (solution.basis @ constant)[:-1]
         y = y - ones * (ones @ y) / (ones @ ones)
     return constant, float(y @ y)
 
 
 def _weakness(fit: IVFit, stages: Stages) -> Iterator[str]:
-    names = list(iv_diagnostics.endogenous_columns(stages))
+    names = list(stages.endogenous)
     statistic = fit.diagnostics["weak_instruments"].statistic
     measure = "first-stage F"
     if len(names) > 1 and not (joint := iv_diagnostics.cragg_donald(stages)) >= statistic:
@@ -408,7 +366,7 @@ def _overlooked(exogenous: list[Term], endogenous: list[Term]) -> Iterator[str]:
 
 
 def _notes(fit: IVFit, stages: Stages) -> Iterator[str]:
-    if idle := [stages.rows.layout.names[place] for place in _idle(stages)]:
+    if idle := _idle(stages):
         yield f"Not used as instruments, since they follow from other columns: {listing(idle)}."
     if math.isnan(fit.diagnostics["weak_instruments"].statistic):
         yield "The instruments' strength cannot be tested: there are too few rows or clusters."

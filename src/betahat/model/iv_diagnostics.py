@@ -16,69 +16,53 @@ from betahat.results import Test, f_test
 Intervals = tuple[tuple[float, float], ...]
 
 
-def diagnose(stages: Stages, regressors: Array, residual: Array) -> dict[str, Test]:
-    """The three tests of AER's `ivreg`, and with several endogenous columns a first stage for each.
+def diagnose(stages: Stages, residual: Array) -> dict[str, Test]:
+    """The three tests of AER's `ivreg`, given the coordinates of y − Xβ̂.
 
-    Args:
-        stages: The factored model.
-        regressors: The coordinates of the columns of X that are estimated.
-        residual: The coordinates of y − Xβ̂.
+    With several endogenous columns there is also a first stage for each.
     """
-    each = first_stages(stages)
+    each = {name: _first_stage(stages, name, column) for name, column in stages.endogenous.items()}
     tests = {"weak_instruments": min(each.values(), key=lambda test: test.statistic)}
     if len(each) > 1:
         tests |= {f"weak_instruments[{name}]": test for name, test in each.items()}
-    surplus = stages.axes(0, stages.rows.layout.instruments).shape[1] - regressors.shape[1]
-    return tests | {
-        "wu_hausman": _wu_hausman(stages, regressors),
-        "sargan": _sargan(stages, residual, surplus),
-    }
+    return tests | {"wu_hausman": _wu_hausman(stages), "sargan": _sargan(stages, residual)}
 
 
-def endogenous_columns(stages: Stages) -> dict[str, Array]:
-    """The coordinates of each endogenous column that is estimated, by name."""
-    layout = stages.rows.layout
-    return {layout.names[place]: stages.factor.r[:, place] for place in stages.endogenous}
-
-
-def first_stages(stages: Stages) -> dict[str, Test]:
-    """For each endogenous column, the F test that the excluded instruments do not predict it."""
-    tests, count = {}, stages.excluded.shape[1]
-    for name, column in endogenous_columns(stages).items():
-        regression = stages.regress(column)
-        statistic, df = stages.test_last(regression, count)
-        statistic = statistic if regression.rss else math.inf
-        tests[name] = f_test(f"Strength of the instruments for {name}", statistic, count, df)
-    return tests
+def _first_stage(stages: Stages, name: str, column: Array) -> Test:
+    """The F test that the excluded instruments do not predict an endogenous column."""
+    statistic, df = stages.on_instruments(column).test()
+    if df and not column[stages.joint.instruments :].any():
+        statistic = math.inf
+    title = f"Strength of the instruments for {name}"
+    return f_test(title, statistic, stages.excluded.shape[1], df)
 
 
 def cragg_donald(stages: Stages) -> float:
     """The least classical first-stage F of any combination of the endogenous columns."""
-    layout = stages.rows.layout
-    beyond = np.column_stack(list(endogenous_columns(stages).values()))[layout.exogenous :]
-    explained = np.linalg.qr(beyond)[0][: layout.instruments - layout.exogenous]
-    r2 = np.linalg.svd(explained, compute_uv=False)[-1] ** 2
-    df = stages.n - stages.axes(0, layout.instruments).shape[1]
-    return float(r2 / max(1 - r2, 1e-300) * df / stages.excluded.shape[1])
+    joint = stages.joint
+    beyond = np.column_stack(list(stages.endogenous.values()))[joint.exogenous :]
+    explained = np.linalg.qr(beyond)[0][: joint.instruments - joint.exogenous]
+    r2 = float(np.linalg.svd(explained, compute_uv=False)[-1] ** 2)
+    scale = (stages.n - stages.z_rank) / stages.excluded.shape[1]
+    return r2 / (1 - r2) * scale if r2 < 1 else math.inf
 
 
-def _wu_hausman(stages: Stages, regressors: Array) -> Test:
+def _wu_hausman(stages: Stages) -> Test:
     """The F test that the first stages' residuals add nothing to the regression of y on X."""
-    residuals = stages.axes(stages.rows.layout.instruments, len(stages.factor.r) - 1)
-    axes = np.linalg.qr(np.column_stack([regressors, residuals]))[0]
-    count = residuals.shape[1]
-    statistic, df = stages.test_last(stages.regress(stages.factor.r[:, -1], axes), count)
-    statistic = statistic if stages.factor.independent[-1] else math.nan
+    count = int(stages.factor.independent[stages.joint.instruments : -1].sum())
+    statistic, df = math.nan, float(stages.n - stages.kept.sum() - count)
+    if count and stages.factor.independent[-1]:
+        statistic, df = stages.on_controls().test()
     return f_test("Wu–Hausman test that least squares is consistent", statistic, count, df)
 
 
-def _sargan(stages: Stages, residual: Array, surplus: int) -> Test:
+def _sargan(stages: Stages, residual: Array) -> Test:
     """n times the share of the residuals' sum of squares that lies along Z."""
     title = "Sargan test that the instruments agree"
-    if not surplus:
+    if not (surplus := stages.z_rank - int(stages.kept.sum())):
         note = "With no more instruments than endogenous columns, their validity cannot be tested."
         return Test(title, math.nan, 0, math.inf, math.nan, (note,))
-    along, rss = residual[: stages.rows.layout.instruments], float(residual @ residual)
+    along, rss = residual[: stages.joint.instruments], float(residual @ residual)
     statistic = stages.n * float(along @ along) / rss if rss else math.nan
     notes = ("This test assumes independent errors of equal variance, whatever `cov` is.",)
     p_value = float(special.chdtrc(surplus, statistic))
@@ -93,20 +77,18 @@ def anderson_rubin(stages: Stages, estimate: float, level: float) -> Intervals |
     test's statistic gᵀΩ⁻¹g meets its critical value c where det(cΩ − ggᵀ) = 0, which is a quadratic
     eigenvalue problem. The result is None if Ω is singular, as with too few clusters.
     """
-    (x,) = endogenous_columns(stages).values()
+    (x,) = stages.endogenous.values()
     u = stages.factor.r[:, -1] - estimate * x
-    start, count = stages.rows.layout.exogenous, stages.excluded.shape[1]
+    start, count = stages.joint.exogenous, stages.excluded.shape[1]
     x, u = x.copy(), u.copy()
     x[:start] = u[:start] = 0
     if not (size := np.linalg.norm(u)):
         return ((estimate, estimate),)
     unit = size / np.linalg.norm(x)  # t = (b − estimate)/unit, and y − bx is along u − tx
-    regressions = [stages.regress(v / size) for v in (u, u - unit * x, u + unit * x)]
-    covariances = [stages.covariance(regression)[0] for regression in regressions]
-    directions = np.eye(regressions[0].rank)[-count:]
-    middle, above, below = (covariance.matrix(directions) for covariance in covariances)
-    g, slope = regressions[0].effects[-count:], (stages.excluded.T @ x) * unit / size
-    statistic, df = covariances[0].wald(directions, slope)
+    walds = [stages.on_instruments(v / size) for v in (u, u - unit * x, u + unit * x)]
+    middle, above, below = (wald.covariance.matrix(wald.directions) for wald in walds)
+    g, slope = walds[0].effects, (x @ stages.excluded) * unit / size
+    statistic, df = walds[0]._replace(effects=slope).test()
     if not math.isfinite(statistic):
         return None
     # Going through the covariance's own test carries over any small-sample factor in it.

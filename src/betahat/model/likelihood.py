@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -20,9 +21,11 @@ from betahat.arrays import Array, Indices
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
-from betahat.model.correlation import Correlation, Cross, Exchangeable
+from betahat.model.correlation import Correlation, Cross, Exchangeable, by_class, pays
 from betahat.model.minimize import minimize
+from betahat.model.rows import Batch, Rows
 
+T = TypeVar("T")
 _Deviance = Callable[[float, Array], float]
 
 _TOLERANCE = 1e-13  # for each row
@@ -38,27 +41,37 @@ class Estimates(NamedTuple):
 
     Attributes:
         u: The correlation's parameter.
-        spread: Each level's standard deviation over the first's, or the power alone.
-        scales: Each row's standard deviation over σ, its weight aside; None if they are equal.
+        scales: The standard deviation over σ, of each level or under a power of each row.
         means: Under a power, the fitted means.
     """
 
-    u: float
-    spread: Array
+    u: float = 0.0
     scales: Array | None = None
+    power: float | None = None
     means: Array | None = None
 
 
 class Profile:
-    """−2 log L for the weighted rows of [X y], given their `ordinary` least-squares solution."""
+    """−2 log L for some rows, given their `ordinary` least-squares solution.
+
+    Under a correlation or a power, the rows must come as one batch.
+    """
 
     def __init__(
-        self, matrix: Matrix, ordinary: Solution, correlation: Correlation, *, reml: bool
+        self, rows: Rows, ordinary: Solution, n: int, correlation: Correlation, *, reml: bool
     ) -> None:
-        self._matrix = _conditioned(matrix, ordinary)
+        self._rows, self._n, self._correlation, self._reml = rows, n, correlation, reml
+        self._change = _conditioning(ordinary, rows.design.dense_at)
         self._kept = np.flatnonzero(ordinary.factor.independent)
-        self._correlation, self._reml = correlation, reml
-        self._size = matrix.n - reml * ordinary.rank
+        self._size = n - reml * ordinary.rank
+
+    def _conditioned(self, batch: Batch) -> Matrix:
+        matrix = batch.whitened()
+        return matrix._replace(dense=matrix.dot(self._change))
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return self._conditioned(self._rows.first())
 
     def _factor(self, cross: Array) -> Array | None:
         if len(self._kept) < len(cross):
@@ -81,12 +94,31 @@ class Profile:
         sufficient = self._correlation.sufficient(self._matrix, levels, count)
         return sufficient or (lambda u, by: self._cross(u, by[levels]))
 
+    def _by_column(self, name: str) -> tuple[Cross, Array]:
+        """The cross-products under a variance for each level, and the levels' ordinary RSS."""
+        rows, count = self._rows, len(self._rows.groups[name])
+
+        def total(measure: Callable[[Matrix, Indices], T]) -> T:
+            return rows.reduce(lambda b: measure(self._conditioned(b), rows.group_codes(b, name)))
+
+        if self._correlation.independent and pays(count, self._n, len(self._change)):
+            moments = total(lambda matrix, levels: by_class(matrix, levels, count))
+            return lambda u, by: np.tensordot(by**2, moments, 1), moments[:, -1, -1]
+        squares = total(lambda matrix, levels: np.bincount(levels, matrix.dense[-1] ** 2, count))
+        if not self._correlation.independent:
+            return self._by_level(rows.group_codes(rows.first(), name), count), squares
+
+        def cross(u: float, by: Array) -> Array:
+            return total(lambda matrix, levels: matrix.scaled(by[levels]).cross()).toarray()
+
+        return cross, squares
+
     def _first_u(self, cross: Cross, by: Array) -> float:
         """The best of a grid, since with uneven gaps or sizes there may be several maxima."""
         if (where := self._correlation.range) is None:
             return 0.0
         values = [self._deviance(cross(u, by), u, 0) for u in where.grid]
-        if np.ptp(values) < _FLAT * self._matrix.n:
+        if np.ptp(values) < _FLAT * self._n:
             raise BetahatError(
                 "The correlation cannot be estimated: every value fits equally well, because the "
                 "formula already gives each group its own mean. Remove that term, or use `lm`."
@@ -105,46 +137,46 @@ class Profile:
             return deviance(point[-1] if where else u, point[: len(rest)])
 
         with np.errstate(all="ignore"):
-            point, settled = minimize(objective, start, low, high, _TOLERANCE * self._matrix.n)
+            point, settled = minimize(objective, start, low, high, _TOLERANCE * self._n)
         if where and not where.low <= (u := float(point[-1])) <= where.high:
             raise _runaway(self._correlation, u)
         return _Found(u, point[: len(rest)], settled)
 
     def equal_variances(self) -> Estimates:
-        cross, one = self._by_level(np.zeros(self._matrix.n, np.intp), 1), np.ones(1)
+        cross, one = self._by_level(np.zeros(self._n, np.intp), 1), np.ones(1)
         found = self._search(
             lambda u, _: self._deviance(cross(u, one), u, 0), self._first_u(cross, one), one[:0], 0
         )
         if not found.settled:
             raise _unsettled("the correlation")
-        return Estimates(found.u, one[:0])
+        return Estimates(found.u)
 
-    def variance_by_level(self, levels: Indices, labels: list[str]) -> Estimates:
+    def variance_by_level(self, name: str) -> Estimates:
         """Every level's log scale is searched. One is redundant, but so they barely interact."""
-        counts = np.bincount(levels)
-        squares = np.bincount(levels, self._matrix.dense[-1] ** 2) / counts
+        labels, counts = self._rows.groups[name].labels, self._rows.groups[name].counts
+        cross, squares = self._by_column(name)
+        squares = squares / counts
         if squares.min() <= 1e-24 * squares.max():
-            raise _collapsed(labels[squares.argmin()])
-        start, cross = np.log(squares / squares.mean()) / 2, self._by_level(levels, len(counts))
+            raise _collapsed(name, labels[squares.argmin()])
+        start = np.log(squares / squares.mean()) / 2
         u, logs, settled = self._search(
-            lambda u, logs: self._deviance(cross(u, np.exp(-logs)), u, counts @ logs),
+            lambda u, logs: self._deviance(cross(u, np.exp(-logs)), u, float(counts @ logs)),
             self._first_u(cross, np.exp(-start)),
             start,
             _COLLAPSE,
         )
         moved = logs - start
         if np.ptp(moved) > (_COLLAPSE if settled else _COLLAPSE / 2):
-            raise _collapsed(labels[moved.argmin()])
+            raise _collapsed(name, labels[moved.argmin()])
         if not settled:
             raise _unsettled("the variances")
-        ratios = np.exp(logs - logs[0])
-        return Estimates(u, ratios, ratios[levels])
+        return Estimates(u, np.exp(logs - logs[0]))
 
-    def variance_by_power(self, response: Array, roots: Array | float) -> Estimates:
-        """Alternate between the power, with the means held fixed, and the means, as nlme does.
-
-        `roots` are the roots of the weights, by which the rows have been multiplied.
-        """
+    def variance_by_power(self) -> Estimates:
+        """Alternate between the power, with the means held fixed, and the means, as nlme does."""
+        batch = self._rows.first()
+        response, weights = self._rows.response(batch), batch.frame.weights
+        roots = 1.0 if weights is None else np.sqrt(weights)
         means = response - self._matrix.dense[-1] / roots
         u = self._first_u(self._by_level(np.zeros(len(means), np.intp), 1), np.ones(1))
         power, last, damping = np.zeros(1), np.zeros(len(means)), 1.0
@@ -162,7 +194,7 @@ class Profile:
             theta[self._kept] = np.append(-solve_triangular(r[:-1, :-1], r[:-1, -1]), 1)
             change = response - self._matrix.dot(theta) / roots - means
             if np.abs(change / means).max() < _SETTLED:
-                return Estimates(u, power, np.abs(means) ** power, means)
+                return Estimates(u, np.abs(means) ** power, float(power[0]), means)
             if change @ last < -0.5 * (last @ last):  # it overshoots
                 damping = max(damping / 2, 1 / 16)
             means, last = means + damping * change, change
@@ -179,19 +211,19 @@ class _Found(NamedTuple):
     settled: bool
 
 
-def _conditioned(matrix: Matrix, ordinary: Solution) -> Matrix:
-    """Rows with the same likelihood, and cross-products that lose no digits.
+def _conditioning(ordinary: Solution, dense_at: Indices | slice) -> Array:
+    """New dense columns, with the same likelihood and cross-products that lose no digits.
 
-    The dense columns of X give way to an orthonormal basis for them, and y to its residuals.
+    Those of X give way to an orthonormal basis for them, and y to its residuals.
     """
-    dense = np.arange(matrix.width)[matrix.at]
+    dense = np.arange(len(ordinary.theta))[dense_at]
     kept = np.flatnonzero(ordinary.kept[dense[:-1]])
-    change = np.zeros((matrix.width, len(dense)))
+    change = np.zeros((len(ordinary.theta), len(dense)))
     if kept.size:
         r = np.linalg.qr(ordinary.factor.r[:, dense[kept]], mode="r")
         change[np.ix_(dense[kept], kept)] = lapack.dtrtri(r)[0]
     change[:, -1] = -ordinary.theta
-    return matrix._replace(dense=matrix.dot(change))
+    return change
 
 
 def _log_sizes(means: Array) -> Array:
@@ -219,10 +251,10 @@ def _runaway(correlation: Correlation, u: float) -> BetahatError:
     )
 
 
-def _collapsed(label: str) -> BetahatError:
+def _collapsed(name: str, label: str) -> BetahatError:
     return BetahatError(
-        f"The fit did not converge: the variance where {label} falls to zero, because the model "
-        "can fit those rows exactly. Merge that level with another, or leave it out."
+        f"The fit did not converge: the variance where `{name}` is {label} falls to zero, because "
+        "the model can fit those rows exactly. Merge that level with another, or leave it out."
     )
 
 

@@ -119,7 +119,7 @@ def predict(
     of = "one new observation" if interval == "prediction" else "the mean"
     title = f"Predicted {back.name if back else fit.design.response}"
     title += f", with {percent(level)} {interval} intervals for {of}"
-    notes = [*_count_notes(totals), *notes, *written_note(output)]
+    notes = [*count_notes(totals), *notes, *written_note(output)]
     return Prediction(title, table, tuple(notes), interval, level, "response" if back else "model")
 
 
@@ -171,7 +171,8 @@ def _back_transformed(
     }
 
 
-def _count_notes(totals: Counter[str]) -> Iterator[str]:
+def count_notes(totals: Counter[str]) -> Iterator[str]:
+    """Notes on the rows counted as "beyond", "unknowable" and "incomplete"."""
     if count := totals["beyond"]:
         yield (
             f"Extrapolation in {counted(count, 'row')}: the values, or their combination, lie "
@@ -184,3 +185,6 @@ def _count_notes(totals: Counter[str]) -> Iterator[str]:
         )
     if count := totals["incomplete"]:
         yield f"No prediction for {counted(count, 'row')} with missing values."
+
+
+_count_notes = count_notes

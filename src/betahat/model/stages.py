@@ -1,7 +1,8 @@
 """The rows of an instrumental-variables model, and the regressions that their factor holds.
 
-J = [exogenous, excluded instruments, endogenous, y], whose first two parts are Z. Once J has been
-factored, every stage and auxiliary regression is a small problem in the columns of its factor.
+J = [exogenous, excluded instruments, endogenous, y], whose first two parts are Z. A combination c
+of its columns has the *coordinates* Rc, for J's factor R. Lengths and angles are the same there,
+so every stage and auxiliary regression is a small problem. Only a sandwich needs the rows again.
 """
 
 from __future__ import annotations
@@ -9,151 +10,162 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Array, Indices
+from betahat.arrays import Array, Indices, Mask
 from betahat.data.parallel import add
 from betahat.formula.design import Design
 from betahat.linalg.factor import Factor
+from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
 from betahat.model.correlation import side_by_side
 from betahat.model.covariance import Covariance
 from betahat.model.rows import Batch, Rows
-from betahat.model.sandwich import Errors, estimate_covariance
+from betahat.model.sandwich import LEVERAGE_ONE, Errors, Scores, estimate_covariance
 
 T = TypeVar("T")
 
 
-class Layout:
-    """Where the columns of X and Z lie in J. A column of X is exogenous if Z has it too.
+class Joint:
+    """The columns of X and of Z, and their places in J. One that both have is exogenous.
 
     Attributes:
+        rows: The rows, in the columns of X.
         names: The columns of J, without y.
         exogenous, instruments: How many columns are exogenous, and how many Z has in all.
-        of_x: The place in J of each column of [X y].
+        of_x, of_z: The place in J of each column of [X y] and of [Z y].
     """
 
-    def __init__(self, x: Design, z: Design) -> None:
+    def __init__(self, rows: Rows, x: Design, z: Design) -> None:
         in_x, in_z = set(x.names), set(z.names)
         shared = [name for name in x.names if name in in_z]
         excluded = [name for name in z.names if name not in in_x]
         self.names = (*shared, *excluded, *(name for name in x.names if name not in in_z))
         self.exogenous, self.instruments = len(shared), len(z.names)
         places = {name: place for place, name in enumerate(self.names)}
-        self.of_x = np.array([*(places[name] for name in x.names), len(places)])
-        self.z = z
-        self._of_z = np.array([*(places[name] for name in z.names), len(places)])
-        self._excluded = np.array([*(name not in in_x for name in z.names), False])
+        self.of_x, self.of_z = (
+            np.array([*map(places.get, design.names), len(places)]) for design in (x, z)
+        )
+        self._excluded = (self.exogenous <= self.of_z) & (self.of_z < self.instruments)
         self._taken = np.flatnonzero(self._excluded[z.dense_at])
-        from_x, from_z = self.of_x[x.dense_at], self._of_z[z.dense_at][self._taken]
+        from_x, from_z = self.of_x[x.dense_at], self.of_z[z.dense_at][self._taken]
         dense = np.sort(np.concatenate([from_x, from_z]))
         self._slots = np.searchsorted(dense, from_x), np.searchsorted(dense, from_z)
-        self.dense_at: Indices | slice = dense if len(dense) <= len(places) else slice(None)
+        self._dense_at: Indices | slice = dense if len(dense) <= len(places) else slice(None)
+        self.z = z
+        self._choose_shifts(rows, x)
 
-    def shift(self, x: Shift, z: Array) -> Shift:
-        """The shift of J, from those of X and Z."""
-        by, anchor = np.zeros((2, len(self.names) + 1))
-        by[self._of_z] = z
-        by[self.of_x], anchor[self.of_x] = x.by, x.anchor
-        return Shift(by, anchor)
+    def _choose_shifts(self, rows: Rows, x: Design) -> None:
+        """Columns are shifted only if X and Z have the same constant."""
+        z = self.z
+        self.rows = replace(rows, design=x, shift=Shift.of(np.zeros(len(self.of_x)), x.anchor))
+        self.z_shift = Shift.of(np.zeros(len(self.of_z)), z.anchor)
+        if x.anchor and np.array_equal(self.of_x[x.anchor], self.of_z[z.anchor]):
+            first = self.rows.first()
+            self.rows = replace(self.rows, shift=Shift.choose(first.matrix, x.anchor))
+            self.z_shift = Shift.choose(self.instruments_of(first), z.anchor)
+        self.shift = Shift(*np.zeros((2, len(self.names) + 1)))
+        self.shift.by[self.of_z] = self.z_shift.by
+        self.shift.by[self.of_x], self.shift.anchor[self.of_x] = self.rows.shift
 
-    def join(self, x: Matrix, z: Matrix) -> Matrix:
-        dense = np.empty((len(x.dense) + len(self._taken), x.n))
+    def instruments_of(self, batch: Batch) -> Matrix:
+        """[Z 0] on a batch's rows."""
+        values = batch.frame.values
+        codes = {code: levels.codes(values[code]) for code, levels in self.z.levels.items()}
+        return self.z.matrix(values | codes, np.zeros(batch.n), self.z_shift.by)
+
+    def dot(self, x: Matrix, z: Matrix, combination: Array) -> Array:
+        """(Jc)ᵀ, without building J."""
+        return x.dot(combination[self.of_x]) + z.dot((combination[self.of_z].T * self._excluded).T)
+
+    def _join(self, batch: Batch) -> Batch:
+        x, z = batch.matrix, self.instruments_of(batch)
+        dense, sparse = np.empty((len(x.dense) + len(self._taken), x.n)), None
         dense[self._slots[0]], dense[self._slots[1]] = x.dense, z.dense[self._taken]
-        if isinstance(self.dense_at, slice):
-            return Matrix(dense)
-        parts = []
-        if x.sparse is not None:
-            parts.append((x.sparse.data, self.of_x[x.sparse.indices]))
-        if z.sparse is not None and self._excluded.sum() > len(self._taken):
+        parts = [] if x.sparse is None else [(x.sparse.data, self.of_x[x.sparse.indices])]
+        if self._excluded.sum() > len(self._taken):
             places = z.sparse.indices
-            parts.append((z.sparse.data * self._excluded[places], self._of_z[places]))
-        like = z.sparse if x.sparse is None else x.sparse
-        return Matrix(dense, self.dense_at, side_by_side(like, parts, len(self.names) + 1))
+            parts.append((z.sparse.data * self._excluded[places], self.of_z[places]))
+        if parts:
+            like = z.sparse if x.sparse is None else x.sparse
+            sparse = side_by_side(like, parts, len(self.names) + 1)
+        return Batch(Matrix(dense, self._dense_at, sparse), batch.frame, batch.block)
+
+    def whole(self) -> Rows:
+        """The rows, in the columns of J."""
+        design = _relaid(self.rows.design, self.names, self._dense_at)
+        return _Seen.of(self.rows, design, self.shift, self._join)
+
+
+def _relaid(design: Design, names: tuple[str, ...], dense_at: Indices | slice) -> Design:
+    """A stand-in that tells a pass over other columns their names and which are dense."""
+    design = copy.copy(design)
+    design.names, design.dense_at = names, dense_at
+    return design
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class JointRows(Rows):
-    """The `regressors`' rows, with J in place of [X y]."""
+class _Seen(Rows):
+    """The rows of `base`, under another design."""
 
-    regressors: Rows
-    layout: Layout
-    z_shift: Array
+    base: Rows
+    through: Callable[[Batch], Batch]
 
     @classmethod
-    def of(cls, rows: Rows, z: Design) -> JointRows:
-        layout = Layout(rows.design, z)
-        z_shift = np.zeros(len(z.names) + 1)
-        if rows.shift.by.any():
-            z_shift = Shift.choose(_instruments(z, rows.first(), None), z.anchor).by
-        design = copy.copy(rows.design)  # passes read only its names and its layout
-        design.names, design.dense_at = layout.names, layout.dense_at
-        shift = layout.shift(rows.shift, z_shift)
-        parts = rows.source, rows.framing, design, shift, rows.groups, rows.size
-        return cls(*parts, regressors=rows, layout=layout, z_shift=z_shift)
-
-    def _joined(self, batch: Batch) -> Batch:
-        z = _instruments(self.layout.z, batch, self.z_shift)
-        return Batch(self.layout.join(batch.matrix, z), batch.frame, batch.block)
+    def of(
+        cls, base: Rows, design: Design, shift: Shift, through: Callable[[Batch], Batch]
+    ) -> _Seen:
+        parts = base.source, base.framing, design, shift, base.groups, base.size
+        return cls(*parts, base=base, through=through)
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
-        return self.regressors.map(lambda batch: function(self._joined(batch)))
+        return self.base.map(lambda batch: function(self.through(batch)))
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        return self.regressors.reduce(lambda batch: function(self._joined(batch)), merge)
+        return self.base.reduce(lambda batch: function(self.through(batch)), merge)
 
     def first(self) -> Batch:
-        return self._joined(self.regressors.first())
+        return self.through(self.base.first())
 
 
-def _instruments(z: Design, batch: Batch, shift: Array | None) -> Matrix:
-    values = batch.frame.values
-    codes = {code: levels.codes(values[code]) for code, levels in z.levels.items()}
-    return z.matrix(values | codes, np.zeros(batch.n), shift)
+def triangulate(columns: Array, kept: Mask, response: Array) -> tuple[Array, Array]:
+    """Orthonormal axes for the `kept` columns, and the factor of all of them with the response."""
+    axes, triangle = np.linalg.qr(columns[:, kept])
+    axes = axes * np.where(triangle.diagonal() < 0, -1, 1)
+    r = np.zeros((len(kept) + 1, len(kept) + 1))
+    r[np.flatnonzero(kept)] = axes.T @ np.column_stack([columns, response])
+    r[-1, -1] = np.linalg.norm(response - axes @ (response @ axes))
+    return axes, np.triu(r)
 
 
-def regressor_rows(rows: Rows, x: Design, z: Design) -> Rows:
-    """`rows` in the columns of X, which are shifted only if Z has the same constant."""
-    same = [x.names[place] for place in x.anchor] == [z.names[place] for place in z.anchor]
-    rows = replace(rows, design=x, shift=Shift.of(np.zeros(len(x.names) + 1), x.anchor))
-    return replace(rows, shift=Shift.choose(rows.first().matrix, x.anchor)) if same else rows
+class Wald(NamedTuple):
+    """Some effects of an auxiliary regression, to be tested against zero."""
 
-
-class Regression(NamedTuple):
-    """A regression among combinations of the columns of J.
-
-    Attributes:
-        basis: The combinations that are an orthonormal basis for the regressors.
-        residual: The combination that is the residual.
-        effects: The response in that basis.
-    """
-
-    basis: Array
-    residual: Array
+    covariance: Covariance
+    directions: Array
     effects: Array
-    rss: float
 
-    @property
-    def rank(self) -> int:
-        return len(self.effects)
+    def test(self) -> tuple[float, float]:
+        """The F statistic and its denominator's degrees of freedom."""
+        return self.covariance.wald(self.directions, self.effects)
 
 
 class Stages(NamedTuple):
-    """J's rows and factor. A vector's *coordinates* are the factor times its combination.
+    """The factor of J.
 
     Attributes:
-        endogenous: The places in J of the endogenous columns that are estimated.
+        kept: Whether each column of X is estimated rather than aliased.
     """
 
-    rows: JointRows
+    joint: Joint
     factor: Factor
     n: int
     errors: Errors
-    endogenous: Indices
+    kept: Mask
 
     def axes(self, start: int, stop: int) -> Array:
         """The coordinates of what some columns of J add to the earlier ones, as unit columns."""
@@ -163,31 +175,97 @@ class Stages(NamedTuple):
     @property
     def excluded(self) -> Array:
         """The `axes` of the excluded instruments."""
-        return self.axes(self.rows.layout.exogenous, self.rows.layout.instruments)
+        return self.axes(self.joint.exogenous, self.joint.instruments)
 
-    def regress(self, response: Array, axes: Array | None = None) -> Regression:
-        """Least squares on orthonormal `axes`, by default those of Z; both in coordinates."""
-        axes = self.axes(0, self.rows.layout.instruments) if axes is None else axes
-        effects = response @ axes
-        residual, inverse = response - axes @ effects, self.factor.inverse
-        return Regression(inverse @ axes, inverse @ residual, effects, float(residual @ residual))
+    @property
+    def z_rank(self) -> int:
+        return int(self.factor.independent[: self.joint.instruments].sum())
 
-    def covariance(
-        self, regression: Regression, adjust: Callable[[Matrix], Any] | None = None
+    @property
+    def x(self) -> Array:
+        """The coordinates of X."""
+        return self.factor.r[:, self.joint.of_x[:-1]]
+
+    @property
+    def endogenous(self) -> dict[str, Array]:
+        """The coordinates of each endogenous column that is estimated, by name."""
+        places, joint = self.joint.of_x[:-1][self.kept], self.joint
+        return {joint.names[j]: self.factor.r[:, j] for j in places[places >= joint.instruments]}
+
+    def _covariance(
+        self, design: Design, solution: Solution, scores: Scores
     ) -> tuple[Covariance, list[str]]:
-        """The covariance of the effects, of the kind asked for. `adjust` scales each residual."""
+        rows = _Seen.of(self.joint.rows, design, solution.shift, lambda batch: batch)
+        return estimate_covariance(self.errors, rows, solution, self.n, scores)
+
+    def on_instruments(self, response: Array) -> Wald:
+        """The excluded instruments' effects in the regression of a `response` on Z."""
+        joint, (r, inverse) = self.joint, self.factor
+        places = joint.of_z[:-1]
+        moved = joint.shift.by[places] - joint.z_shift.by[:-1]
+        z = r[:, places] + np.outer(r @ joint.shift.anchor, moved)
+        axes, factor = triangulate(z, self.factor.independent[places], response)
+        residual = inverse[:, joint.instruments :] @ response[joint.instruments :]
 
         def scores(batch: Batch) -> tuple[Matrix, Array]:
-            whitened = batch.whitened()
-            residuals = whitened.dot(regression.residual)
-            return whitened, residuals * adjust(whitened) if adjust else residuals
+            z = batch.whiten(joint.instruments_of(batch))
+            return z, joint.dot(batch.whitened(), z, residual)
 
-        stand_in = cast(Solution, regression)  # given scores, it needs a basis, rank and RSS
-        return estimate_covariance(self.errors, self.rows, stand_in, self.n, scores)
+        solution = Solution.of(Factor.of(factor), joint.z_shift)
+        covariance, _ = self._covariance(joint.z, solution, scores)
+        return Wald(covariance, self.excluded.T @ axes, response @ self.excluded)
 
-    def test_last(self, regression: Regression, count: int) -> tuple[float, float]:
-        """The Wald F that the last `count` effects are zero, and its denominator's df."""
-        if self.n <= regression.rank or not count:
-            return np.nan, self.n - regression.rank
-        covariance, _ = self.covariance(regression)
-        return covariance.wald(np.eye(regression.rank)[-count:], regression.effects[-count:])
+    def on_controls(self) -> Wald:
+        """The effects of the first stages' residuals, when they join X in a regression for y."""
+        joint, (r, inverse) = self.joint, self.factor
+        controls, x = self.axes(joint.instruments, len(r) - 1), joint.rows.design
+        count, width = controls.shape[1], len(x.names)
+        kept = np.append(self.kept, np.ones(count, bool))
+        axes, factor = triangulate(np.column_stack([self.x, controls]), kept, r[:, -1])
+        effects = r[:, -1] @ axes
+        combinations = inverse @ np.column_stack([controls, r[:, -1] - axes @ effects])
+        dense_at = x.dense_at
+        if not isinstance(dense_at, slice):
+            dense_at = np.append(dense_at, width + 1 + np.arange(count))
+
+        def scores(batch: Batch) -> tuple[Matrix, Array]:
+            rows = batch.whitened()
+            added = joint.dot(rows, batch.whiten(joint.instruments_of(batch)), combinations)
+            if (sparse := rows.sparse) is not None:
+                sparse = side_by_side(sparse, [(sparse.data, sparse.indices)], len(kept) + 1)
+            return Matrix(np.vstack([rows.dense[:-1], added]), dense_at, sparse), added[-1]
+
+        shift = Shift(*(np.pad(part[:-1], (0, count + 1)) for part in joint.rows.shift))
+        design = _relaid(x, (*x.names, *[""] * count), dense_at)
+        covariance, _ = self._covariance(design, Solution.of(Factor.of(factor), shift), scores)
+        tested = slice(len(effects) - count, None)
+        return Wald(covariance, np.eye(len(effects))[tested], effects[tested])
+
+    def second_covariance(self, solution: Solution) -> tuple[Covariance, list[str]]:
+        """The covariance of the estimates, from the scores x̂ᵢ(yᵢ − xᵢᵀβ̂)."""
+        joint, design = self.joint, self.joint.rows.design
+        endogenous = np.flatnonzero(joint.of_x[:-1] >= joint.instruments)
+        beyond = slice(joint.instruments, None)
+        first_residuals = self.factor.inverse[:, beyond] @ self.x[beyond][:, endogenous]
+        dense = np.arange(len(joint.of_x))[design.dense_at]
+        if spelled_out := not np.isin(endogenous, dense).all():  # their projections are not codes
+            design, dense = _relaid(design, design.names, slice(None)), np.arange(len(joint.of_x))
+        power = {"HC2": 0.5, "HC3": 1.0}.get(self.errors.kind)
+        lengths = RowLengths(solution.basis, design.dense_at) if power else None
+
+        def scores(batch: Batch) -> tuple[Matrix, Array]:
+            x = batch.whitened()
+            residuals = x.dot(-solution.theta)
+            unexplained = joint.dot(x, batch.whiten(joint.instruments_of(batch)), first_residuals)
+            x = Matrix(x.toarray()) if spelled_out else x._replace(dense=x.dense.copy())
+            x.dense[np.searchsorted(dense, endogenous)] -= unexplained
+            if lengths and power:
+                # The sandwich divides by the leverage in X̂. AER's is ∂ŷᵢ/∂yᵢ = xᵢᵀ(X̂ᵀX̂)⁻¹x̂ᵢ.
+                projected, basis = lengths(x), solution.basis
+                own = projected + (unexplained * x.dot(basis @ basis[endogenous].T)).sum(axis=0)
+                with np.errstate(all="ignore"):
+                    factors = ((1 - projected) / (1 - own)) ** power
+                residuals *= np.where((projected < LEVERAGE_ONE) & np.isfinite(factors), factors, 1)
+            return x, residuals
+
+        return self._covariance(design, solution, scores)

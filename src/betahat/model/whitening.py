@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from betahat.arrays import Array, Indices
-from betahat.data.levels import spell
+from betahat.data.levels import Levels, spell
 from betahat.data.parallel import add
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
@@ -20,63 +20,81 @@ T = TypeVar("T")
 
 
 class Whitening(NamedTuple):
-    """Var(ε) = σ²DCD, where C is the correlation at u, and D holds the scales over √weights."""
+    """Var(ε) = σ²DCD, where C is the correlation at u, and D holds the scales over √weights.
+
+    Attributes:
+        scales: One for each row, or for each level `by` a column; None if they are all 1.
+    """
 
     correlation: Correlation
-    u: float
-    scales: Array | None
+    u: float = 0.0
+    scales: Array | None = None
+    by: tuple[str, Levels] | None = None
+
+    @property
+    def needs_every_row(self) -> bool:
+        return not self.correlation.independent or (self.scales is not None and not self.by)
+
+    def scales_of(self, batch: Batch) -> Array | None:
+        if self.scales is None or self.by is None:
+            return self.scales
+        name, levels = self.by
+        return self.scales[levels.codes(batch.column(name))]
 
     def log_det(self) -> float:
         """log|DCD|, the weights aside."""
-        scales = 0 if self.scales is None else 2 * np.log(self.scales).sum()
-        return float(self.correlation.log_det(self.u) + scales)
+        logs = 0 if self.scales is None else np.log(self.scales)
+        counts = self.by[1].counts if self.by else 1
+        return self.correlation.log_det(self.u) + 2 * float(np.sum(counts * logs))
 
 
 class WhitenedBatch(Batch):
-    """All the used rows, in the input's order. Whitening leaves each in its place."""
+    """Rows in the input's order. Whitening leaves each in its place."""
 
     def __init__(self, batch: Batch, whitening: Whitening) -> None:
         super().__init__(batch.matrix, batch.frame, batch.block)
         self.whitening = whitening
 
     def whiten(self, matrix: Matrix) -> Matrix:
-        correlation, u, scales = self.whitening
+        correlation, u, *_ = self.whitening
+        scales = self.whitening.scales_of(self)
         matrix = super().whiten(matrix)
         return correlation.whiten(matrix if scales is None else matrix.scaled(1 / scales), u)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class WhitenedRows(Rows):
-    """Rows that come as one batch, because a row's neighbours may lie anywhere in the table."""
+    """Under a correlation these come as one batch, since a row's neighbours may lie anywhere."""
 
-    whitening: Whitening = Whitening(Correlation(), 0.0, None)  # noqa: RUF009
+    whitening: Whitening
 
     @classmethod
     def of(cls, rows: Rows, whitening: Whitening) -> WhitenedRows:
-        """`rows` must be `in_one_batch`. A borrowed table is read afresh at each later pass."""
+        """A borrowed table is read afresh at each later pass, so that no copy of it is kept."""
         parts = rows.source, rows.framing, rows.design, rows.shift, rows.groups, rows.size
-        whitened = cls(*parts, whitening=whitening)
-        object.__setattr__(whitened, "memory", rows.memory)
-        if not rows.source.borrowed:
-            object.__setattr__(whitened, "only", WhitenedBatch(rows.first(), whitening))
+        whitened = cls(*parts, rows.memory, whitening=whitening)
+        if rows.only and not rows.source.borrowed:
+            object.__setattr__(whitened, "only", rows.only)
         return whitened
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
         return super().map(lambda batch: function(WhitenedBatch(batch, self.whitening)))
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        return next(self.map(function))
+        return super().reduce(lambda batch: function(WhitenedBatch(batch, self.whitening)), merge)
 
     def first(self) -> Batch:
-        return self.reduce(lambda batch: batch)
+        if self.whitening.needs_every_row:
+            return self.reduce(lambda batch: batch)
+        return WhitenedBatch(super().first(), self.whitening)
 
 
-def in_one_batch(rows: Rows) -> Rows:
+def in_one_batch(rows: Rows, purpose: str) -> Rows:
     """The same rows, built once and whole."""
-    if rows.only is not None:
-        return rows
+    rows.source.require_memory(purpose)
     whole = replace(rows, size=max(rows.source.height or 0, 1))
-    batch = whole.reduce(lambda batch: batch)
+    batch = rows.only or whole.reduce(lambda batch: batch)
+    batch.frame.census.check_some_used()
     batch.matrix.dense.setflags(write=False)
     object.__setattr__(whole, "only", batch)
     return whole
