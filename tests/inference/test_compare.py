@@ -159,3 +159,10 @@ def test_groups_must_mean_the_same_by_a_name(data):
     ):
         with pytest.raises(bh.BetahatError, match=message):
             bh.compare_groups(a, other)
+
+
+def test_a_constant_response_has_nothing_to_test(data):
+    with pytest.warns(bh.BetahatWarning):
+        fits = [bh.lm(f"y ~ {terms}", data.with_columns(y=1.0)) for terms in ("1", "x")]
+    with pytest.raises(bh.BetahatError, match="perfect"):
+        bh.compare(*fits)

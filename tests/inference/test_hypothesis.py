@@ -131,6 +131,15 @@ def test_units_and_offsets_change_nothing(plots, cov, unit):
     assert found.row(0)[1:] == approx(wanted.row(0)[1:], 1e-9)
 
 
+def test_constraints_count_by_rank():
+    rng = np.random.default_rng(0)
+    fit = bh.lm("y ~ .", {name: rng.normal(size=80) for name in "abcdefghijklmnopqrstuvwxyz"})
+    for rank in rng.integers(1, 26, size=100):
+        rows = rng.normal(size=(rank + 3, rank)) @ rng.normal(size=(rank, 27))
+        rows *= 10.0 ** rng.integers(-9, 9, size=(rank + 3, 1))
+        assert bh.hypothesis(fit, K=rows[:, :-1], m=rows[:, -1]).df == rank
+
+
 def test_only_estimable_functions_of_aliased_columns(plots):
     with pytest.warns(bh.BetahatWarning):
         fit = bh.lm("y ~ x + z + total", plots)

@@ -110,6 +110,16 @@ def test_two_printouts_give_the_test_that_the_data_do(penguins, males):
         bh.compare_groups(a, b)
 
 
+def test_an_indicator_needs_no_mean(penguins):
+    real = bh.lm("body_mass_g ~ sex", penguins)
+    errors = dict(zip(real.coef, real.table["std_error"], strict=True))
+    fit = bh.from_summary(coef=real.coef, std_error=errors, sigma=real.sigma, n=real.n)
+    assert fit.vcov == approx(real.vcov)
+    assert fit.predict({"sex": "(reference)"}).table["estimate"][0] == approx(
+        real.coef["Intercept"]
+    )
+
+
 def test_a_rough_mean_gives_only_its_sign(males):
     with pytest.warns(bh.BetahatWarning, match="only the sign"):
         fit = bh.from_summary(MALE, means={"flipper_length_mm": 1})

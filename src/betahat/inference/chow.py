@@ -14,6 +14,7 @@ from betahat.errors import BetahatError
 from betahat.formula.syntax import Node
 from betahat.inference import wald
 from betahat.inference.names import Names, check_fit
+from betahat.inference.printed_names import UNNAMED
 from betahat.model.combination import Combinations
 from betahat.model.covariance import Covariance
 from betahat.model.fit import Fit
@@ -94,7 +95,8 @@ def _matching(a: Fit, b: Fit, places: list[int], every: bool) -> Array:
 def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[str]:
     """Refuse coefficients that share a name and not a meaning. Note lesser differences."""
     formulas = a.design.formula, b.design.formula
-    responses = [formula.response for formula in formulas if formula.response]
+    named = [formula.response for formula in formulas]
+    responses = [node for node in named if node and node != UNNAMED]
     if len({r.value if r.form == "call" else r.form for r in responses}) > 1:
         raise BetahatError(
             f"The responses are on different scales: {listing(r.label for r in responses)}. "

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import polars as pl
-from scipy import special
-
-from betahat.arrays import Array
 from betahat.errors import check_choice, check_fraction
 from betahat.inference import wald
+from betahat.inference.multiplicity import adjusted
 from betahat.inference.names import Names, check_fit
 from betahat.model.fit import Fit
-from betahat.results import Titled, t_quantile
+from betahat.results import Titled
 from betahat.wording import counted, percent
 
 _METHODS = {"none": "", "bonferroni": "Bonferroni", "holm": "Holm", "scheffe": "Scheffé"}
@@ -58,19 +54,7 @@ def intervals(
         notes.append("Aliased columns have no estimate, and are not counted in the family.")
     title = f"{percent(level)} intervals, each on its own"
     if adjust != "none" and size:
-        p_value = table["p_value"].to_numpy()
-        if adjust == "scheffe":
-            multiple = np.sqrt(size * special.fdtri(size, family.df, level))
-            p_value = special.fdtrc(size, family.df, table["statistic"].to_numpy() ** 2 / size)
-        else:
-            multiple = t_quantile(1 - (1 - level) / size, family.df)
-            p_value = np.minimum(_holm(p_value, size) if adjust == "holm" else size * p_value, 1)
-        margin = pl.Series(multiple * family.std_error)
-        table = table.with_columns(
-            p_value=pl.Series(p_value),
-            conf_low=pl.col("estimate") - margin,
-            conf_high=pl.col("estimate") + margin,
-        )
+        table = adjusted(table, family.df, adjust, level, size, size)
         title = (
             f"Simultaneous {percent(level)} intervals for {counted(size, 'coefficient')} "
             f"({_METHODS[adjust]})"
@@ -78,11 +62,3 @@ def intervals(
     if adjust == "holm" and size > 1:
         notes.append("Holm's method adjusts only p-values, so the intervals are Bonferroni's.")
     return Intervals(title + wald.under(fit.covariance), table, tuple(notes), adjust, level, size)
-
-
-def _holm(p_value: Array, size: int) -> Array:
-    """The k-th smallest times m − k + 1, and never below an earlier one. NaN sorts last."""
-    order = np.argsort(p_value)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_value[order] * (size - np.arange(len(order))))
-    return adjusted

@@ -45,7 +45,8 @@ def embedding(reduced: Fit, full: Fit) -> Array:
     plain, kept = _plain_solution(full), np.append(reduced.solution.kept, True)
     t, named = _by_name(reduced, full)
     mix = np.random.default_rng(0).uniform(1, 2, len(kept)) * (named & kept)
-    mix /= np.where(mix, np.linalg.norm(reduced.solution.factor.r, axis=0), np.inf).clip(1e-300)
+    lengths = np.linalg.norm(reduced.solution.factor.r, axis=0)
+    mix /= np.where(lengths, lengths, 1)
     unknown = np.flatnonzero(kept & ~named)
     for _ in range(_MOST_PASSES):
         probes = np.column_stack([np.equal.outer(np.arange(len(kept)), unknown), mix])

@@ -14,10 +14,12 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.display import Section
 from betahat.errors import BetahatError
+from betahat.inference.printed_names import REFERENCE
 from betahat.linalg.solution import Solution
 from betahat.model.combination import Combinations
 from betahat.model.covariance import Covariance
 from betahat.model.fit import Fit
+from betahat.model.response import response_scale
 from betahat.results import Test, estimate_table, f_test
 from betahat.wording import counted, number, percent
 
@@ -88,7 +90,7 @@ class SummaryFit(Fit):
 
     def predict(self, new: Any = None, **options: Any) -> Prediction:
         """As `Fit.predict`. Without the covariances, there are estimates and no intervals."""
-        if str(options.get("scale")).lower() == "response" and self.design.formula.response:
+        if str(options.get("scale")).lower() == "response" and response_scale(self.design):
             raise BetahatError('A summary lacks the residuals that scale="response" needs.')
         found = self._predict(new, options)
         note = "A summary does not give the data's range, so extrapolation is not marked."
@@ -101,9 +103,11 @@ class SummaryFit(Fit):
         raise BetahatError("A fit from a summary is not saved. Keep the summary's text instead.")
 
     def sections(self) -> Iterator[Section]:
+        unnamed = any(REFERENCE in levels.labels for levels in self.design.levels.values())
         yield (
             f"{self.formula}\nFrom a summary of {counted(self.n, 'row')}\n"
             f"Standard errors: {self.covariance.description}; {percent(self.level)} intervals"
+            + (f'\nReference levels were not printed: call each "{REFERENCE}"' if unnamed else "")
         )
         yield self.table
         lines = (

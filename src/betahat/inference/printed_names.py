@@ -20,7 +20,9 @@ from betahat.formula.syntax import Node, column_node
 from betahat.formula.terms import Formula, expand
 
 INTERCEPTS = ("Intercept", "(Intercept)", "const")
-_REFERENCE = "(reference)"
+# A printout does not name a factor's reference level, and may not name the response.
+REFERENCE = "(reference)"
+UNNAMED = column_node("response")
 # Python's spellings in patsy's terms: np.log(x) and Q('a b').
 _PYTHON = ((r"\b(?:np|numpy)\.", ""), (r"\bQ\((['\"])([^'\"]*)\1\)", r"`\2`"))
 # Columns of other codings than treatment's, which are not the indicators of levels.
@@ -47,7 +49,7 @@ def printed_design(names: Sequence[str], formula: str, response: str) -> Design:
     intercept = names[0] in INTERCEPTS
     variables, offsets = _call_parts(formula)
     columns = [[_part(piece, variables) for piece in _pieces(name)] for name in names[intercept:]]
-    left = _variable(response) if response else None
+    left = _variable(response) if response else UNNAMED
     with contextlib.suppress(BetahatError):
         design = _design(left, columns, intercept, offsets)
         if list(design.names[intercept:]) == [":".join(p.label for p in c) for c in columns]:
@@ -60,7 +62,7 @@ def printed_design(names: Sequence[str], formula: str, response: str) -> Design:
 
 
 def _design(
-    response: Node | None, columns: list[list[_Part]], intercept: bool, offsets: tuple[Node, ...]
+    response: Node, columns: list[list[_Part]], intercept: bool, offsets: tuple[Node, ...]
 ) -> Design:
     terms = tuple(dict.fromkeys(tuple(part.variable for part in column) for column in columns))
     formula = Formula(response, terms, intercept, offsets)
@@ -70,9 +72,9 @@ def _design(
     levels = {}
     for place, (variable, labels) in enumerate(seen.items()):
         # Without an intercept, the first factor has a column for every level.
-        values = [_REFERENCE, *labels] if intercept or place else list(labels)
+        values = [REFERENCE, *labels] if intercept or place else list(labels)
         levels[variable.code] = Levels(pl.Series(values), np.zeros(len(values), int), "text")
-    nodes = (*formula.variables, *offsets, *filter(None, [response]))
+    nodes = (*formula.variables, *offsets, response)
     kinds: dict[str, Kind] = {name: "number" for node in nodes for name in node.columns()}
     kinds |= {variable.value: "text" for variable in seen if variable.form == "name"}
     return Design(formula, kinds, {}, levels)

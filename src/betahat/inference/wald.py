@@ -16,8 +16,9 @@ from betahat.model.covariance import Covariance
 from betahat.model.fit import Fit
 from betahat.wording import counted, listing
 
-# An entry that elimination leaves this small, beside the terms that made it, is zero.
-_CANCELLED = 1e-12
+# An entry that elimination leaves this small, beside the terms that made it, is zero. The bound
+# grows with the square of the steps that changed its row, as rounding error can.
+_CANCELLED = 1e-13
 
 
 class Departure(NamedTuple):
@@ -44,9 +45,9 @@ def echelon(rows: Array, weights: Array, tolerance: float = _CANCELLED) -> Array
     Pivots are chosen by |Kᵢⱼ|·weightⱼ, and cancellation is judged entry by entry, so the result
     depends on the units of neither the rows nor the columns.
     """
-    rows, sizes = rows.copy(), np.abs(rows)
+    rows, sizes, steps = rows.copy(), np.abs(rows), np.ones(len(rows))
     for place, row in enumerate(rows):
-        row[np.abs(row) <= tolerance * sizes[place]] = 0
+        row[np.abs(row) <= tolerance * steps[place] ** 2 * sizes[place]] = 0
         pivot = int((np.abs(row[:-1]) * weights).argmax())
         if not (row[pivot] and weights[pivot]):
             row[:-1] = 0
@@ -56,6 +57,7 @@ def echelon(rows: Array, weights: Array, tolerance: float = _CANCELLED) -> Array
         change = np.outer(rows[later, pivot], row)
         rows[later] -= change
         sizes[later] += np.abs(change)
+        steps[later] += 1
     return rows
 
 
