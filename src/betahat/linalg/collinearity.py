@@ -30,8 +30,24 @@ def variance_inflation(solution: Solution, constant: Array | None, terms: Iterab
     logs = []
     for term in terms:
         columns = [column for column in term if kept[column]]
-        logs.append(_log_det(centred[:, columns]) + _log_det(basis[columns].T))
+        loadings = basis[columns]
+        if len(columns) > 1 and solution.shift.anchor[columns].all():
+            # These indicators stand in for the intercept, so only their differences can inflate.
+            columns, loadings = columns[1:], loadings[1:] - loadings[0]
+        logs.append(_log_det(centred[:, columns]) + _log_det(loadings.T))
     return np.exp(np.minimum(logs, 700.0))
+
+
+def condition_number(solution: Solution, constant: Array | None) -> float:
+    """The ratio of the extreme singular values of the centred, unit-length columns of X."""
+    kept = solution.kept.copy()
+    if constant is not None and solution.shift.anchor.any():
+        kept[solution.shift.anchor.argmax()] = False
+    columns = centred_columns(solution, constant)[:, kept]
+    lengths = np.linalg.norm(columns, axis=0)
+    values = np.linalg.svd(columns / np.where(lengths > 0, lengths, 1), compute_uv=False)
+    values = values[: solution.rank - (constant is not None)]
+    return float(values[0] / values[-1]) if len(values) else 1.0
 
 
 def _log_det(columns: Array) -> float:

@@ -7,12 +7,15 @@ import numpy as np
 from betahat.arrays import Array, Indices
 from betahat.linalg.matrix import Matrix
 
+# Up to this many groups for each row, a sum for every group is cheaper than finding those present.
+_MOST_IDLE = 4
+
 
 class GroupSums:
     """Σ wᵢmᵢ over the rows of each of `count` groups.
 
-    With more groups than rows, a block holds only the groups that it saw. Adding reuses the
-    left side's storage, so that the cost of a pass does not grow with groups × blocks.
+    With sorted rows or far more groups than rows, a block holds only the groups that it saw.
+    Adding reuses the left side's storage, so a pass does not cost groups × blocks.
     """
 
     def __init__(self, block: Matrix, weights: Array, codes: Indices, count: int) -> None:
@@ -23,10 +26,15 @@ class GroupSums:
 
             rows = np.arange(block.n)
             self._sparse = csr_array((weights, (codes, rows)), (count, block.n)) @ block.sparse
-        if count > block.n:
+        codes = codes.astype(np.intp, copy=False)
+        if block.n and (codes[1:] >= codes[:-1]).all():
+            starts = np.flatnonzero(np.diff(codes, prepend=-1))
+            self._seen = codes[starts]
+            self._sums = np.add.reduceat(block.dense * weights, starts, axis=1)
+            return
+        if count > _MOST_IDLE * block.n:
             self._seen, codes = np.unique(codes, return_inverse=True)
             count = len(self._seen)
-        codes = codes.astype(np.intp, copy=False)
         self._sums = np.empty((len(block.dense), count))
         for sums, column in zip(self._sums, block.dense, strict=True):
             sums[:] = np.bincount(codes, column * weights, count)

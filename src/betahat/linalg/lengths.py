@@ -7,6 +7,9 @@ import numpy as np
 from betahat.arrays import Array, Indices
 from betahat.linalg.matrix import Matrix
 
+_MOST_CANCELLED = 1e5
+_MOST_CELLS = 2**21
+
 
 class RowLengths:
     """‖mB‖² for each row m of a block, at a cost that does not grow with a factor's levels.
@@ -16,7 +19,7 @@ class RowLengths:
     """
 
     def __init__(self, b: Array, dense_at: Indices | slice) -> None:
-        self._b = b
+        self._b = self._whole = b
         self._within = np.empty((0, 0))
         if not isinstance(dense_at, slice):
             q = np.linalg.qr(b[dense_at].T)[0]
@@ -27,10 +30,24 @@ class RowLengths:
     def __call__(self, block: Matrix) -> Array:
         product = block.dot(self._b)
         lengths: Array = np.einsum("ij,ij->j", product, product)
-        if block.sparse is not None and block.n:
+        if block.sparse is None:
+            return lengths if self._b is self._whole else self._directly(block)
+        if block.n:
             # A design gives every row the same number of entries: one for each coded term.
             places = block.sparse.indices.reshape(block.n, -1).T
             entries = block.sparse.data.reshape(block.n, -1).T
             for place, entry in zip(places, entries, strict=True):
                 lengths += entry * np.einsum("ij,ij->j", self._within[place, places], entries)
+            if len(places) > 1:
+                # A slope for each level, on a large offset, makes these terms cancel.
+                terms = np.vecdot(self._within.diagonal()[places], entries**2, axis=0)
+                lost = np.flatnonzero(terms > _MOST_CANCELLED * lengths)
+                lengths[lost] = self._directly(block.take(lost))
+        return lengths
+
+    def _directly(self, block: Matrix) -> Array:
+        lengths, step = np.empty(block.n), max(_MOST_CELLS // max(self._whole.shape[1], 1), 1)
+        for start in range(0, block.n, step):
+            product = block.take(slice(start, start + step)).dot(self._whole)
+            lengths[start : start + step] = np.einsum("ij,ij->j", product, product)
         return lengths

@@ -7,16 +7,18 @@ whatever the columns' units, which Var(β̂) is not.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from betahat.arrays import Array, Mask
+from betahat.model.satterthwaite import Variability, variability_from_saved
 from betahat.model.saved import Saved, require
 
 _SINGULAR = 1e-10
 _RESTS_ON = 1e-7
+_UNSEEN = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,46 @@ class Covariance:
         return dict(vars(self))
 
 
+@dataclass(frozen=True, eq=False)
+class SmallSample(Covariance):
+    """A covariance whose degrees of freedom match its own mean and variance: CR2's.
+
+    `df` is then only their upper bound, the clusters less one.
+    """
+
+    df_varies: ClassVar[bool] = True
+
+    variability: Variability = field(kw_only=True)
+
+    def df_each(self, loadings: Array) -> Array:
+        """Satterthwaite's 2·E(v)²/Var(v), for each function's estimated variance v."""
+        lengths = np.linalg.norm(loadings, axis=1)
+        usable = np.flatnonzero(lengths > 0)
+        units = loadings[usable] / lengths[usable, None]
+        means = np.vecdot(units @ self.variability.mean, units)
+        seen = means > _UNSEEN * np.abs(self.variability.mean).max()
+        df = np.where(lengths == 0, self.df, np.nan)
+        df[usable[seen]] = 2 * means[seen] ** 2 / self.variability.variances(units[seen])
+        return df
+
+    def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:
+        """The HTZ test: Hotelling's T² on the η whose Wishart has the same total variance.
+
+        F is scaled by (η − q + 1)/η and has η − q + 1 degrees of freedom; NaN if there are none.
+        """
+        statistic, q = super().wald(directions, gaps)[0], len(gaps)
+        means, axes = np.linalg.eigh(directions @ self.variability.mean @ directions.T)
+        if np.isnan(statistic) or means[0] <= _UNSEEN * np.abs(self.variability.mean).max():
+            return np.nan, self.df
+        standardised = (axes / np.sqrt(means)).T @ directions
+        eta = q * (q + 1) / self.variability.total_variance(standardised)
+        df = eta - q + 1
+        return (statistic * df / eta, df) if df > 0 else (np.nan, self.df)
+
+    def to_saved(self) -> dict[str, Any]:
+        return super().to_saved() | {"variability": self.variability.to_saved()}
+
+
 def covariance_from_saved(saved: Saved, rank: int) -> Covariance:
     """The inverse of `Covariance.to_saved`."""
     root, undefined = (
@@ -103,4 +145,9 @@ def covariance_from_saved(saved: Saved, rank: int) -> Covariance:
     df, scale = saved.number("df"), saved.number("scale", finite=False)
     require(df >= 0 and not scale < 0, "covariance")
     names = saved.get("name", str), saved.get("description", str)
-    return Covariance(*names, int(df) if df.is_integer() else df, scale, root, undefined)
+    fields = (*names, int(df) if df.is_integer() else df, scale, root, undefined)
+    if "variability" not in saved:
+        return Covariance(*fields)
+    require(root is not None, "covariance")
+    variability = variability_from_saved(saved.part("variability"), rank)
+    return SmallSample(*fields, variability=variability)

@@ -1,0 +1,95 @@
+"""What the sandwiches share: scores, and the columns in which their products are summed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.linalg.factor import FAST_AMPLIFICATION
+from betahat.linalg.matrix import Matrix
+from betahat.linalg.rotation import Rotation
+from betahat.linalg.solution import Solution
+from betahat.model.rows import Batch, Rows
+
+LEVERAGE_ONE = 1 - 1e-9
+# Staying sparse saves so much that it is worth three more digits, which leaves nine.
+_SPARSE_AMPLIFICATION = 30 * FAST_AMPLIFICATION
+
+# A batch's regressors, in the columns of the solution's basis, and its residuals; both whitened.
+Scores = Callable[[Batch], tuple[Matrix, Array]]
+
+
+def least_squares_scores(solution: Solution) -> Scores:
+    def scores(batch: Batch) -> tuple[Matrix, Array]:
+        whitened = batch.whitened()
+        return whitened, whitened.dot(-solution.theta)
+
+    return scores
+
+
+class Regression(Protocol):
+    """What a sandwich needs of a `Solution`. With other scores, the basis need not be its own."""
+
+    @property
+    def basis(self) -> Array: ...
+    @property
+    def rank(self) -> int: ...
+    @property
+    def rss(self) -> float: ...
+
+
+class Meat:
+    """A fit's scores, for summing their products.
+
+    Cross-products of the shifted columns, transformed once, lose about ε·a² for the factor's
+    amplification a. Where that matters, each row is made orthonormal first.
+
+    Attributes:
+        unit: The residuals are given in this unit, so that their products cannot overflow.
+    """
+
+    def __init__(self, rows: Rows, solution: Regression, n: int, scores: Scores) -> None:
+        self.rows, self.solution, self.n, self._scores = rows, solution, n, scores
+        self.unit = (solution.rss / n) ** 0.5 or 1.0
+        self._rotation = None if self._well_conditioned() else self.rotation()
+        self._basis = self._rotation.axes.T if self._rotation else solution.basis
+
+    def _well_conditioned(self) -> bool:
+        sparse = not isinstance(self.rows.design.dense_at, slice)
+        if isinstance(self.solution, Solution):
+            amplification = self.solution.factor.amplification[:-1].max()
+        elif sparse and (pilot := self._scores(self.rows.first())[0]).n:
+            squares = pilot.cross().toarray().diagonal() * (self.n / pilot.n)
+            amplification = (squares @ self.solution.basis**2).max() ** 0.5
+        else:
+            return False
+        return bool(amplification <= (_SPARSE_AMPLIFICATION if sparse else FAST_AMPLIFICATION))
+
+    def rotation(self) -> Rotation:
+        """Orthonormal columns, with the widest factor left sparse."""
+        design, coded = self.rows.design, {}
+        if isinstance(self.solution, Solution) and not isinstance(design.dense_at, slice):
+            coordinates = self.solution.coordinates
+            terms = (term.columns for term in design.terms)
+            coded = {term: coordinates[:, term] for term in terms if term[0] not in design.dense_at}
+        return Rotation(self.solution.basis, coded)
+
+    def scores(self, batch: Batch) -> tuple[Matrix, Array]:
+        x, residuals = self._scores(batch)
+        return x, residuals / self.unit
+
+    def steady(self, x: Matrix) -> Matrix:
+        """The same rows, in columns whose cross-products are accurate."""
+        return self._rotation(x) if self._rotation else x
+
+    def in_basis(self, cross: Array) -> Array:
+        """Cross-products of `steady` columns, in the orthonormal basis."""
+        return self._basis.T @ cross @ self._basis
+
+    def root(self, meat: Array) -> Array:
+        """A square root of the meat, in the response's units."""
+        variances, axes = np.linalg.eigh(meat)
+        return axes * (self.unit * np.sqrt(np.maximum(variances, 0)))
