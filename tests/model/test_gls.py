@@ -224,6 +224,12 @@ def test_variances_by_level_stream_and_a_correlation_refuses_to(streamed, block_
         bh.gls("y ~ x", streamed(frame), **AR)
 
 
+def test_a_dot_leaves_out_the_group_and_the_weights():
+    frame = panel().select("y", "x", "g", "w", "arm")
+    fit = bh.gls("y ~ .", frame, variance="arm", weights="w", **EXCHANGEABLE)
+    assert fit.formula == "y ~ x + arm"
+
+
 def test_the_unit_of_time_only_rescales_rho():
     frame = panel()
     fit = bh.gls("y ~ x", frame, **AR)
@@ -231,6 +237,8 @@ def test_the_unit_of_time_only_rescales_rho():
         other = bh.gls("y ~ x", frame.with_columns(pl.col("t") * unit), **AR)
         assert_allclose(other.structure.rho**unit, fit.structure.rho, rtol=1e-6)
         assert_allclose(other.loglik, fit.loglik, rtol=1e-12)
+    spelled = frame.with_columns(t=pl.format("2024-03-1{}", "t"))
+    assert_allclose(bh.gls("y ~ x", spelled, **AR).structure.rho, fit.structure.rho)
     in_order = panel(kept=1).sort("t")
     untimed = bh.gls("y ~ x", in_order, correlation="ar1", group="g")
     assert_allclose(untimed.loglik, bh.gls("y ~ x", in_order, **AR).loglik, rtol=1e-12)
@@ -353,7 +361,7 @@ def lopsided():
         ("y ~ x", AR | {"group": "arm"}, r"`t` is \d in both row \d+ and row \d+ where `arm` is"),
         ("y ~ x", AR | {"group": None}, "Name the series"),
         ("y ~ x", AR | {"group": "clock"}, "single row"),
-        ("y ~ x", AR | {"time": "site"}, "holds text"),
+        ("y ~ x", AR | {"time": "site"}, "does not put the rows in order"),
         ("y ~ x", AR | {"cluster": "site"}, "correlated across"),
         ("y ~ x", AR | {"subset": "x > 99"}, "No rows"),
         ("y ~ x", {"correlation": "exchangeable"}, "Name them in `group`"),

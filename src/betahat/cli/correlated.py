@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +19,13 @@ from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
 
 
+@dataclass(frozen=True)
+class TimedModel(Model):
+    """The options of `lm`, where the time also serves a correlation."""
+
+    time: Annotated[str | None, Parameter(help="For ar1 or HAC, the column of times.")] = None
+
+
 def gls(
     data: DataPath,
     formula: FormulaText,
@@ -25,7 +33,7 @@ def gls(
     *,
     correlation: Annotated[
         Literal["ar1", "exchangeable"] | None,
-        Parameter(help="How the errors are correlated. For `ar1`, give `--time`."),
+        Parameter(help="How the errors are correlated."),
     ] = None,
     group: Annotated[
         str | None, Parameter(help="The column within whose groups they are correlated.")
@@ -40,7 +48,7 @@ def gls(
     ] = None,
     method: Annotated[str, Parameter(help="REML, or ML to compare formulas.")] = "REML",
     save: Save = None,
-    model: Model = Model(),
+    model: TimedModel = TimedModel(),
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:

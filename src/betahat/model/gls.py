@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.arrays import Array, frozen
 from betahat.data.levels import UNSEEN, Levels
-from betahat.data.opening import Data
+from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice, check_fraction, suggestion
 from betahat.formula.syntax import Node, column_node
@@ -23,7 +23,7 @@ from betahat.model.fit import Fit, Recipe
 from betahat.model.likelihood import Estimates, Profile
 from betahat.model.lm import constant_direction, least_squares, with_caveats
 from betahat.model.notes import with_warnings
-from betahat.model.prepare import prepare
+from betahat.model.prepare import expand_on, prepare
 from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.model.saved import Saved, require
@@ -90,8 +90,8 @@ class Structure(NamedTuple):
         if self.power is not None:
             yield f"Standard deviation: σ × mean^{number(self.power)}"
         if self.ratios:
-            each = (f"{amount(ratio)}σ for {label}" for label, ratio in self.ratios.items())
-            yield f"Standard deviation by {self.variance}: {listing(each, quote='')}"
+            each = (f"{amount(ratio)} for {label}" for label, ratio in self.ratios.items())
+            yield f"Standard deviation by {self.variance}, over σ: {listing(each, quote='')}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -252,8 +252,12 @@ def gls(
     errors = Errors.of(cov, cluster, lags, time if kind == "HAC" else None)
     asked = _asked(v is not None, correlation, group, time, variance, hac=kind == "HAC")
     groups = list(dict.fromkeys([*as_names(group), *as_names(asked.variance), *errors.clusters]))
+    source = as_source(data)
+    if not isinstance(formula, Formula):  # a column with its own variances may have its own means
+        aside = [*as_names(group), *errors.clusters, *as_names(weights)]
+        formula = expand_on(formula, source, list(filter(source.find, aside)))
     rows = prepare(
-        formula, data, weights=weights, subset=subset, groups=groups, extra=as_names(time)
+        formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
     )
     if asked.correlation or asked.power is not None:
         purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"

@@ -36,6 +36,7 @@ from betahat.wording import counted, listing, number, p_clause, percent
 WEAK = 10.0
 # A column of X̂ that keeps less than this share of the length it had in X is rounding error.
 _UNIDENTIFIED = 1e-9
+_FEW_CLUSTERS = 20
 _MAIN_TESTS = ("weak_instruments", "wu_hausman", "sargan")
 
 
@@ -176,7 +177,7 @@ def iv(
     outer = _terms("instruments", instruments, source)
     if not isinstance(formula, Formula):
         aside = [name for term in outer for name in _columns(term)]
-        aside += filter(source.find, [*errors.clusters, *errors.extra, *as_names(weights)])
+        aside += filter(source.find, [*errors.clusters, *as_names(weights)])
         formula = expand_on(formula, source, aside)
     exogenous, inner, outer = _sorted_terms(formula, inner, outer)
     every = formula._replace(terms=(*formula.terms, *outer))
@@ -370,6 +371,8 @@ def _notes(fit: IVFit, stages: Stages) -> Iterator[str]:
         yield f"Not used as instruments, since they follow from other columns: {listing(idle)}."
     if math.isnan(fit.diagnostics["weak_instruments"].statistic):
         yield "The instruments' strength cannot be tested: there are too few rows or clusters."
+    if stages.errors.kind == "CR1" and (count := fit.covariance.df + 1) < _FEW_CLUSTERS:
+        yield f"With only {count} clusters, these intervals tend to be too narrow."
     if (sargan := fit.diagnostics["sargan"]).p_value < 1 - fit.level:
         yield " ".join(
             [

@@ -15,6 +15,8 @@ from betahat.results import Test, f_test
 
 Intervals = tuple[tuple[float, float], ...]
 
+_MOST_SECANTS = 12
+
 
 def diagnose(stages: Stages, residual: Array) -> dict[str, Test]:
     """The three tests of AER's `ivreg`, given the coordinates of y − Xβ̂.
@@ -104,8 +106,31 @@ def anderson_rubin(stages: Stages, estimate: float, level: float) -> Intervals |
     def accepted(t: float) -> bool:
         return bool(np.linalg.eigvalsh(terms[0] + t * terms[1] + t * t * terms[2])[0] >= 0)
 
+    def excess(t: float) -> float:
+        statistic, df = stages.on_instruments((u - t * unit * x) / size).test()
+        return float(statistic / special.fdtri(count, df, level) - 1)
+
     pieces = _where(accepted, _singular_points(*terms))
+    if len(stages.errors.clusters) > 1:  # clipping eigenvalues leaves Ω only nearly quadratic
+        pieces = [(_polished(excess, a), _polished(excess, b)) for a, b in pieces]
     return tuple((float(estimate + unit * a), float(estimate + unit * b)) for a, b in pieces)
+
+
+def _polished(function: Callable[[float], float], guess: float) -> float:
+    """The root near a guess by the secant method, or the guess if there is none."""
+    if not math.isfinite(guess):
+        return guess
+    last, root = guess * (1 + 1e-3), guess
+    before = function(last)
+    for _ in range(_MOST_SECANTS):
+        if abs(value := function(root)) < 1e-10:
+            return root
+        if not abs(value - before) > 0:
+            break
+        last, root, before = root, root - value * (root - last) / (value - before), value
+        if abs(root - guess) > abs(guess):
+            break
+    return guess
 
 
 def _singular_points(constant: Array, linear: Array, square: Array) -> list[float]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -104,7 +104,7 @@ class Profile:
         if self._correlation.independent and pays(count, self._n, len(self._change)):
             moments = total(lambda matrix, levels: by_class(matrix, levels, count))
             return lambda u, by: np.tensordot(by**2, moments, 1), moments[:, -1, -1]
-        squares = total(lambda matrix, levels: np.bincount(levels, matrix.dense[-1] ** 2, count))
+        squares: Any = total(lambda matrix, at: np.bincount(at, matrix.dense[-1] ** 2, count))
         if not self._correlation.independent:
             return self._by_level(rows.group_codes(rows.first(), name), count), squares
 

@@ -13,6 +13,7 @@ from betahat.data.levels import Levels, spell
 from betahat.data.parallel import add
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
+from betahat.model import serial
 from betahat.model.correlation import Autoregressive, Correlation, Exchangeable, Known
 from betahat.model.rows import Batch, Rows
 
@@ -154,9 +155,11 @@ def autoregressive(rows: Rows, group: str | None, time: str | None) -> Autoregre
         first, second = batch.positions()[[previous[row], row]] + 1
         within = f" where `{group}` is {rows.groups[group].labels[codes[row]]}" if group else ""
         remedy = "Average or remove repeats" if group else "Name the series with `group`"
+        kind = rows.design.kinds[str(time)]
+        moment = "the same" if kind == "text" else spell(times[row].item(), kind)
         raise BetahatError(
-            f"`{time}` is {spell(times[row].item(), rows.design.kinds[str(time)])} in both row "
-            f"{first} and row {second}{within}, and AR(1) allows one row at a time. {remedy}."
+            f"`{time}` is {moment} in both row {first} and row {second}{within}, and AR(1) allows "
+            f"one row at a time. {remedy}."
         )
     return Autoregressive(previous, gaps)
 
@@ -171,7 +174,5 @@ def _times(rows: Rows, group: str | None, time: str | None) -> Any:
         places = np.empty(batch.n, np.intp)
         places[order] = np.arange(batch.n)
         return places
-    if rows.design.kinds[time] == "text":
-        raise BetahatError(f"`{time}` holds text, and `time` needs numbers or dates. Convert it.")
-    times = np.asarray(batch.column(time))
+    times = serial.times(batch, time)
     return times.astype(float if times.dtype.kind == "f" else np.int64)
