@@ -117,8 +117,12 @@ def _resampled_groups(fit: Fit) -> str | None:
             f"The fit is clustered by {listing(groups)}, so there are no independent groups to "
             "resample. Cluster by one of them, or use the fit's own errors."
         )
-    correlated = fit.covariance.name == "HAC" or options.get("correlation")
-    if options.get("V") is not None or (correlated and not groups):
+    if options.get("V") is not None:
+        raise BetahatError(
+            "Resampling would break the correlations in the given `V`. Use the fit's own errors, "
+            "or describe them to `gls` by `correlation` and `group`."
+        )
+    if not groups and (fit.covariance.name == "HAC" or options.get("correlation")):
         raise BetahatError(
             "The fit's errors are correlated across all its rows, and resampling would break that. "
             "Use the fit's own errors, or refit with `cluster` or `group` for independent groups."
@@ -218,7 +222,8 @@ def _notes(
             f"Of {reps:,} replicates, some could not estimate a coefficient: {counts}. Those "
             'results rest on the other replicates. Merge rare levels, or use method="wild".'
         )
-    if sample.codes is not None and sample.units < _FEW_CLUSTERS:
+    # A fit with CR1 errors has said so already.
+    if sample.codes is not None and sample.units < _FEW_CLUSTERS and fit.covariance.name != "CR1":
         yield (
             f"With only {sample.units} groups, bootstrap intervals tend to be too narrow. "
             'Compare them with those of cov="CR2".'

@@ -8,7 +8,7 @@ replicates is one matrix product, and A is near the identity whatever the column
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -54,17 +54,20 @@ class Sample(NamedTuple):
         """Give each row the value of its unit (last axis)."""
         return values if self.codes is None else values.take(self.codes, axis=-1)
 
-    def scores(self, errors: Array) -> Matrix:
-        """Σ eᵢmᵢ for each unit."""
+    def scores(self, errors: Array) -> tuple[Matrix, Array]:
+        """Σ eᵢmᵢ for each unit, as a row times a number so that single rows need no copy."""
         if self.codes is None:
-            return self.matrix.scaled(errors)
-        return GroupSums(self.matrix, errors, self.codes, self.units).matrix()
+            return self.matrix, errors
+        return GroupSums(self.matrix, errors, self.codes, self.units).matrix(), np.ones(self.units)
 
-    def power_sums(self, errors: Array, bread: Array, power: int, counts: Any = None) -> Array:
-        """Σ wU^power over the units, for each coefficient's influence U = score × `bread`."""
-        scores, total = self.scores(errors), np.zeros(bread.shape[1])
+    def power_sums(
+        self, errors: Array, bread: Array, power: Literal[2, 3], counts: Any = None
+    ) -> Array:
+        """Σ wU² or Σ wU³ over the units, for each coefficient's influence U = score × `bread`."""
+        (rows, scales), total = self.scores(errors), np.zeros(bread.shape[1])
         for piece in _pieces(self.units):
-            influence = scores.take(piece).dot(bread) ** power
+            influence = rows.take(piece).dot(bread) * scales[piece]
+            influence *= influence if power == 2 else influence**2
             total += influence.sum(axis=1) if counts is None else influence @ counts[piece]
         return total
 
@@ -144,19 +147,19 @@ class Wild(Scheme):
 
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
-        self.scores = sample.scores(sample.residuals)
+        self.rows, self.scales = sample.scores(sample.residuals)
         self.batch = _batch_size(_MOST_CELLS, sample.units, 4)
 
     def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
         sample, cells = self.sample, size * self.sample.units
         if sample.units < FEW_UNITS:
-            flat = rng.choice(_WEBB, cells)
+            flat: Any = rng.choice(_WEBB, cells)
         else:
             bits = np.unpackbits(np.frombuffer(rng.bytes(cells // 8 + 1), np.uint8), count=cells)
-            flat = (2 * bits.view(np.int8) - 1).astype(float)
+            flat = 2 * bits.view(np.int8) - 1
         multipliers = flat.reshape(size, sample.units)
         errors = (sample.by_row(row) * sample.residuals for row in multipliers)
-        sums = self.scores.transposed_dot(multipliers)
+        sums = self.rows.transposed_dot(multipliers * self.scales)
         return self._on_fixed_design(sums, errors if studentize else None)
 
 

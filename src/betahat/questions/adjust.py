@@ -12,6 +12,7 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
+from betahat.data.summaries import Moments
 from betahat.display import Section
 from betahat.errors import BetahatError, check_fraction, warn
 from betahat.formula.syntax import Node
@@ -150,7 +151,7 @@ def adjust(
         without = [other for other in model.terms if not set(term) <= set(other)]
         sets.append([crude, effect(alone), effect(without), adjusted])
     if strata is not None:
-        sets.append(_within_strata(rows, variables, strata, len(names)))
+        sets.append(_within_strata(rows, variables, strata, len(names), cluster))
     both, *joints = jointly(rows, sets, cluster, census.used - solution.rank)
     by_stratum = homogeneity = None
     if strata is not None:
@@ -239,17 +240,22 @@ def _table(
     return table.insert_column(1, pl.Series("contrast", names * len(terms))) if names[1:] else table
 
 
-def _within_strata(rows: Rows, exposure: list[Node], strata: str, count: int) -> list[Effect]:
+def _within_strata(
+    rows: Rows, exposure: list[Node], strata: str, count: int, cluster: str | None
+) -> list[Effect]:
     levels = rows.groups[strata]
     if not 1 < len(levels) <= max(_MOST_STRATUM_ESTIMATES // count, 2):
         raise BetahatError(
             f"`{strata}` has {counted(len(levels), 'value')}, and strata need 2 to "
             f"{max(_MOST_STRATUM_ESTIMATES // count, 2)}. Give a column of a few groups."
         )
-    return [_within(rows, exposure, (strata, k), n) for k, n in enumerate(levels.counts.tolist())]
+    sizes = levels.counts.tolist()
+    return [_within(rows, exposure, (strata, k), n, cluster) for k, n in enumerate(sizes)]
 
 
-def _within(rows: Rows, exposure: list[Node], stratum: Stratum, n: int) -> Effect:
+def _within(
+    rows: Rows, exposure: list[Node], stratum: Stratum, n: int, cluster: str | None
+) -> Effect:
     def inside(batch: Batch) -> Matrix:
         return batch.whitened().take(
             np.flatnonzero(rows.group_codes(batch, stratum[0]) == stratum[1])
@@ -260,8 +266,20 @@ def _within(rows: Rows, exposure: list[Node], stratum: Stratum, n: int) -> Effec
 
     solution = solve(blocks(Matrix.cross).toarray(), n, blocks, rows.shift)
     effect = effect_in(solution, exposure_contrasts(rows, exposure, stratum)[1])
-    estimate = effect.estimate * (np.nan if n <= solution.rank else 1)
+    scarce = n <= solution.rank or (cluster is not None and _one_cluster(rows, stratum, cluster))
+    estimate = effect.estimate * (np.nan if scarce else 1)
     return effect._replace(estimate=estimate, stratum=stratum)
+
+
+def _one_cluster(rows: Rows, stratum: Stratum, cluster: str) -> bool:
+    """Whether a stratum lies within one cluster, where its scores sum to zero."""
+
+    def clusters(batch: Batch) -> Moments:
+        inside = rows.group_codes(batch, stratum[0]) == stratum[1]
+        return Moments(rows.group_codes(batch, cluster)[inside].astype(float))
+
+    found = rows.reduce(clusters)
+    return found.low == found.high
 
 
 def _strata_table(
@@ -278,8 +296,8 @@ def _strata_table(
 def _blank_strata(table: pl.DataFrame) -> Iterator[str]:
     if blank := dict.fromkeys(table.filter(pl.col("estimate").is_nan())["term"]):
         yield (
-            f"An estimate is missing in {listing(blank)}: there are too few rows there, "
-            "or the exposure does not vary enough."
+            f"An estimate is missing in {listing(blank)}: there are too few rows or clusters "
+            "there, or the exposure does not vary enough."
         )
 
 

@@ -74,6 +74,20 @@ def effective_sizes(study: Study, weights: Array) -> Iterator[str]:
             )
 
 
+def coarseness(study: Study, weights: Array, std_error: float) -> Iterator[str]:
+    """Strata close only part of the arms' gap in propensity, and remove a like part of the bias."""
+    values = np.array([study.propensity, study.outcome])
+    (gap, crude), (left, adjusted) = (
+        np.average(values, 1, w * study.treated) - np.average(values, 1, w * ~study.treated)
+        for w in (1.0, weights)
+    )
+    if gap - left > TIED and abs(bias := (crude - adjusted) * left / (gap - left)) > std_error / 2:
+        yield (
+            f"The arms still differ within strata, which may bias the estimate by about "
+            f'{amount(bias, 2)}. Use more `strata`, or method="aipw".'
+        )
+
+
 def poor_overlap(study: Study, columns: Array, names: Sequence[str]) -> str | None:
     """A warning if target rows lack counterparts in the other arm, by propensity or by range."""
     if not (finding := _extreme_propensities(study) or _outside_range(study, columns, names)):

@@ -159,7 +159,8 @@ def _places(fit: Fit, name: str) -> list[int]:
     known |= {column: [place] for place, column in enumerate(fit.design.names)}
     if not isinstance(name, str) or name not in known:
         raise BetahatError(f"The fit has no term `{name}`. {suggestion(str(name), known)}")
-    if not (places := [place for place in known[name] if fit.solution.kept[place]]):
+    kept = fit.coefficients.estimable
+    if not (places := [place for place in known[name] if kept[place]]):
         raise BetahatError(f"`{name}` has no estimate, because it follows from other columns.")
     return places
 
@@ -169,7 +170,9 @@ def _coefficient(fit: Fit, term: str) -> _Coefficient:
     if others:
         names = listing((fit.design.names[k] for k in (place, *others)), last="or")
         raise BetahatError(f"`{term}` has several coefficients. Choose {names}.")
-    if fit.df_resid < 2 or fit.solution.perfect:
+    if (printed := fit.model == "summary") and not fit.covariance.classical:
+        raise BetahatError("`sensitivity` needs a printout with classical standard errors.")
+    if fit.df_resid < 2 or (not printed and fit.solution.perfect):
         raise BetahatError(
             "The fit leaves no variation for a confounder to explain. Use fewer terms."
         )
@@ -209,9 +212,15 @@ def _bounds(
             f"`{benchmark}`: it would explain more than all of `{fit.design.names[own.place]}`."
         )
     r2_term, r2_response = np.where(impossible, np.nan, [r2_term, np.minimum(r2_response, 1)])
+    if (capped := r2_response == 1).any():
+        notes.append(
+            f"At strength {amount(times[capped].min())}, a confounder like `{benchmark}` would "
+            "explain all that remains of the response. That is the worst case, and has no interval."
+        )
     df = fit.df_resid
     estimate = _adjusted(own.estimate, own.classical, df, r2_term, r2_response)
     std_error = own.std_error * np.sqrt((1 - r2_response) / (1 - r2_term) * df / (df - 1))
+    std_error[capped] = np.nan
     table = estimate_table([benchmark] * len(times), estimate, std_error, own.df, level)
     strengths = pl.DataFrame({"strength": times, "r2_term": r2_term, "r2_response": r2_response})
     return strengths.insert_column(0, table["term"].alias("benchmark")).hstack(

@@ -39,7 +39,6 @@ METHODS = {
     "stratify": "stratification on the propensity",
     "match": "matching on the propensity",
 }
-_MANY_STRATA = 10
 _ASSUMPTION = (
     "This is a causal effect only if the covariates include every common cause of the treatment "
     "and the outcome, and nothing that the treatment affects."
@@ -166,12 +165,11 @@ def treatment_effect(
         warn(warning)
     notes += [*balance.imbalance(table), *balance.effective_sizes(study, estimate.weights)]
     std_error, df = _std_error(estimate, model, kept, sample.clusters)
-    effect = np.diff(estimate.means)
     if method == "stratify":
-        notes += _coarseness(study, float(effect[0]), std_error, strata)
+        notes += balance.coarseness(study, estimate.weights, std_error)
     return TreatmentEffect(
         _title(sample, study, treatment, method, exact, clusters, level),
-        estimate_table([estimand], effect, np.array([std_error]), df, level),
+        estimate_table([estimand], np.diff(estimate.means), np.array([std_error]), df, level),
         (*warnings, *notes, _ASSUMPTION),
         method,
         estimand,
@@ -271,6 +269,8 @@ def _read(
             raise BetahatError('`propensity` takes a formula, such as "~ age + sex".')
         whole = propensity if "~" in propensity else f"{quote_name(treatment)} ~ {propensity}"
         other = expand_on(whole, source, [treatment, *clusters, *outcomes])
+        if formula.response in other.variables:
+            raise BetahatError("The propensity cannot depend on the outcome. Remove it there.")
     terms = [_covariates(each, treatment, source) for each in (formula, other)]
     cautions = tuple(dict.fromkeys(formula.cautions + other.cautions))
     both = Formula(formula.response, distinct(terms[0] + terms[1]), cautions=cautions)
@@ -415,16 +415,6 @@ def _std_error(
         # The influences then give only the ratio that the fitted propensity and the clusters make.
         variance = estimate.variance * (variance / plain if plain else 1)
     return math.sqrt(variance), df
-
-
-def _coarseness(study: Study, effect: float, std_error: float, strata: int) -> Iterator[str]:
-    """Five strata remove about 90% of the bias (Cochran 1968), which may not be enough."""
-    control, treated = (study.outcome[arm].mean() for arm in study.arms)
-    if strata < _MANY_STRATA and abs(treated - control - effect) / (2 * strata) > std_error / 2:
-        yield (
-            f"So few strata ({strata}) may leave a bias that matters beside the standard error. "
-            'Use more `strata`, or method="aipw".'
-        )
 
 
 def _title(
