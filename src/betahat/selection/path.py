@@ -19,7 +19,7 @@ from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.data.write import PathLike, check_not_input, collect, written_note
 from betahat.display import Section
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, warn
 from betahat.formula.design import Design
 from betahat.linalg.shift import Shift
 from betahat.model.predict import _count_notes as count_notes
@@ -160,7 +160,10 @@ class PenaltyPath(Result):
 
     def coef_at(self, at: str | float = "min") -> dict[str, float]:
         """The coefficients by name, at "min", "1se" or any λ."""
-        values = self._coefficients(self._solution(at)[1][None])[0]
+        _, theta, inexact = self._solution(at)
+        for note in inexact:
+            warn(note)
+        values = self._coefficients(theta[None])[0]
         return dict(zip(self.terms, values.tolist(), strict=True))
 
     def _solution(self, at: str | float) -> tuple[float, Array, list[str]]:

@@ -49,6 +49,7 @@ class Training(NamedTuple):
     census: Census
 
 
+@np.errstate(over="ignore", invalid="ignore")  # `_scaling` reports it by column
 def training(rows: Rows, folds: Folds | None) -> Training:
     """Keep each fold's cross-products, unless the rows themselves are the smaller."""
     source, width = rows.source, len(rows.design.names) + 1

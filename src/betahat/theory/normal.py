@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Array, frozen
+from betahat.arrays import EPSILON, Array, frozen
 from betahat.data.source import as_names
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count, suggestion
@@ -253,9 +253,11 @@ def _root(cov: Array) -> Array:
 
 
 def _covariance(root: Array, sizes: Array) -> Array:
-    """LLᵀ, in which a row of L that cancelled down from its size counts as zero."""
-    root = root * (np.linalg.norm(root, axis=1) > _ZERO * sizes)[:, None]
-    return root @ root.T
+    """LLᵀ without its rounding error. `sizes` are those of the rows of L before any cancelling."""
+    lengths = np.linalg.norm(root, axis=1)
+    lengths[lengths <= _ZERO * sizes] = np.inf
+    cov = root @ root.T
+    return np.where(np.abs(cov) > 8 * EPSILON * np.outer(lengths, lengths), cov, 0)
 
 
 def _chi_squared(

@@ -1,0 +1,99 @@
+"""Penalty paths with 10-fold validation, on the same folds and the same values of λ."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+import polars as pl
+from harness import R, Race
+
+import betahat as bh
+
+
+def sparse_data(rows, columns, correlation=0.0, seed=0):
+    """Twenty real effects among equally correlated predictors, and a column of folds."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(columns, rows)) * (1 - correlation) ** 0.5
+    x += rng.normal(size=rows) * correlation**0.5
+    y = rng.normal(size=20) @ x[:20] + 2 * rng.normal(size=rows)
+    predictors = {f"x{j + 1}": column for j, column in enumerate(x)}
+    return pl.DataFrame({"y": y / y.std(), "fold": np.arange(rows) % 10 + 1} | predictors)
+
+
+def ours(frame, l1_ratio=1.0):
+    return bh.elastic_net("y ~ .", frame, l1_ratio=l1_ratio, folds="fold").table["cv_mse"]
+
+
+def default_lambdas(frame, l1_ratio=1.0):
+    return bh.elastic_net("y ~ .", frame, l1_ratio=l1_ratio, folds=None).lambdas
+
+
+def scikit_learn(x, y, folds, lambdas):
+    """It scales once rather than in each fold, which moves its answer a little."""
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    search = LassoCV(alphas=lambdas, cv=PredefinedSplit(folds), n_jobs=-1)
+    return search.fit((x - x.mean(axis=0)) / x.std(axis=0), y).mse_path_.mean(axis=1)
+
+
+def glmnet(frame, l1_ratio, threshold):
+    lambdas = ", ".join(map(repr, default_lambdas(frame, l1_ratio).tolist()))
+    return R(
+        f"cv.glmnet(x, d$y, alpha = {l1_ratio}, lambda = lambdas, foldid = d$fold, "
+        f"thresh = {threshold}, maxit = 1e8)$cvm",
+        frame,
+        ("glmnet",),
+        f"x <- as.matrix(d[-(1:2)]); lambdas <- c({lambdas})",
+    )
+
+
+def race_tall(rows=100_000, columns=200):
+    for correlation in (0.0, 0.5):
+        frame = sparse_data(rows, columns, correlation)
+        arrays = frame.drop("y", "fold").to_numpy(), frame["y"].to_numpy(), frame["fold"].to_numpy()
+        peers = {"scikit-learn": (partial(scikit_learn, *arrays, default_lambdas(frame)), 6)}
+        name = f"lasso, {rows:,} × {columns}, correlation {correlation:g}"
+        yield Race(name, partial(ours, frame), peers, tolerance=2e-3)
+
+
+def race_wide(rows=500, columns=5000):
+    """glmnet stops short of the optimum by default, so it also runs to a tighter threshold."""
+    for correlation in (0.0, 0.5):
+        frame = sparse_data(rows, columns, correlation)
+        name = f"lasso, {rows} × {columns:,}, correlation {correlation:g}"
+        for threshold, goal, tolerance in ((1e-7, 2, 2e-2), (1e-12, 2, 1e-3)):
+            peers = {f"glmnet, thresh {threshold:g}": (glmnet(frame, 1, threshold), goal)}
+            yield Race(name, partial(ours, frame), peers, tolerance)
+    # glmnet rescales the ridge term by each training set's spread of y, which is only nearly 1.
+    peers = {"glmnet, thresh 1e-12": (glmnet(frame, 0.5, 1e-12), 1)}
+    yield Race(f"elastic net, {rows} × {columns:,}", partial(ours, frame, 0.5), peers, 1e-2)
+
+
+_FIRST_CALL = """
+import betahat as bh
+print(bh.elastic_net("sales ~ TV * radio", bh.example("marketing")).table["cv_mse"].to_list())
+"""
+
+
+def race_compilation():
+    """A whole process that compiles the kernels, beside one that finds them in the cache."""
+
+    def process(cache):
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        return json.loads(
+            subprocess.check_output([sys.executable, "-c", _FIRST_CALL], env=environment)
+        )
+
+    def cold():
+        with tempfile.TemporaryDirectory() as cache:
+            return process(cache)
+
+    with tempfile.TemporaryDirectory() as cache:
+        process(cache)
+        peers = {"itself, once cached": (partial(process, cache), 0.15)}
+        yield Race("elastic net, first call, whole process", cold, peers)
