@@ -50,7 +50,10 @@ class Axis(NamedTuple):
     @classmethod
     def of_numbers(cls, name: str, numbers: Iterable[float], kind: Kind = "number") -> Axis:
         values = np.array(list(numbers), float)
-        return cls(name, values, tuple(in_words(value, kind) for value in values.tolist()))
+        labels = tuple(in_words(value, kind) for value in values.tolist())
+        if len(set(labels)) < len(labels):
+            labels = tuple(spell(value) for value in values.tolist())
+        return cls(name, values, labels)
 
     @property
     def size(self) -> int:
@@ -74,7 +77,7 @@ def in_words(value: float, kind: Kind = "number") -> str:
     """A value for a label: exactly if that is short, and otherwise rounded."""
     if kind == "date" or (kind == "boolean" and value in (0, 1)):
         return spell(value, kind)
-    return text if len(text := spell(value)) <= 9 else amount(value, 5)
+    return text if len(text := spell(value)) <= 9 or not value % 1 else amount(value, 5)
 
 
 class Predictors:
@@ -155,6 +158,12 @@ class Predictors:
         if name not in self._usual:
             self._usual[name] = self._find_usual(name)
         return self._usual[name]
+
+    def stand_in(self, name: str) -> Axis:
+        """One value, for a predictor that does not affect the answer. Any would do."""
+        if self.is_factor(name) or name in self.fit.support.extents:
+            return self.usual(name).take([0])
+        return Axis.of_numbers(name, [1.0])
 
     def _find_usual(self, name: str) -> Axis:
         if name in self._factors:
@@ -266,7 +275,7 @@ def count_levels(rows: Rows, name: str) -> Levels:
 
     def tally(batch: Batch) -> Tally:
         values = batch.column(name)
-        return Tally(values[~is_missing(values)])
+        return Tally.of(values[~is_missing(values)])
 
     return rows.reduce(tally).levels(name, rows.source.kinds[name])
 

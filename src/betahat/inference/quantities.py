@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Indices
+from betahat.errors import BetahatError
 from betahat.model.fit import Fit
 from betahat.model.response import ResponseScale, choose_scale
 
@@ -80,6 +81,11 @@ def scale_notes(fit: Fit, scale: str) -> tuple[ResponseScale | None, list[str]]:
     """As `choose_scale`, with what smearing assumes."""
     back, notes = choose_scale(fit.design, scale)
     if back and back.link != "linear":
+        if not fit.support.smearing:
+            raise BetahatError(
+                f"Means of `{back.name}` itself need the residuals, which a summary lacks. "
+                'Use scale="model".'
+            )
         notes[-1] += " That takes the spread to be known, and the same in every group."
         if fit.error_inputs or fit.model == "gls" or not fit.covariance.classical:
             notes.append(

@@ -16,10 +16,10 @@ def instrumented(fit: Fit) -> list[str]:
 
 
 def causal_note(fit: Fit, names: Sequence[str]) -> str:
-    """A sentence on when changing the predictors `names` would do what the fit says."""
+    """When changing the predictors `names` (or if none, any one) would do what the fit says."""
     response = fit.design.formula.response
     outcome = listing(response.columns()) if response else "the response"
-    subject = listing(names) if len(names) <= 3 else "a predictor"
+    subject = listing(names) if 0 < len(names) <= 3 else "a predictor"
     it = "them" if 1 < len(names) <= 3 else "it"
     if names and set(names) <= set(instrumented(fit)):
         return (
@@ -27,10 +27,10 @@ def causal_note(fit: Fit, names: Sequence[str]) -> str:
             f"good as randomly assigned, and bear on {outcome} in no other way."
         )
     note = (
-        f"This describes association. Changing {subject} would have this effect only if the model "
-        f"has the right form and nothing outside it drives both {subject} and {outcome}, as in a "
-        "randomised experiment"
+        f"This describes association, not cause. Changing {subject} would bring such a change "
+        f"about only if the model has the right form and nothing outside it drives both {it} and "
+        f"{outcome}, as in a randomised experiment"
     )
-    if len(fit.design.predictors) > min(len(names), 1):
+    if len(fit.design.predictors) > max(len(names), 1):
         return f"{note}; and the predictors held fixed must not themselves respond to the change."
     return f"{note}."

@@ -220,7 +220,7 @@ def _at_points(
     known: Predictors, comparison: Comparison, axes: list[Axis], free: set[str]
 ) -> _Sums:
     """The `free` predictors do not affect the answer, so any values will do for them."""
-    count, rest = _check_count(axes), [known.usual(name) for name in free]
+    count, rest = _check_count(axes), [known.stand_in(name) for name in free]
     columns = repeated(axes, list(crossed([axis.size for axis in axes])), count)
     block = Block(0, count, columns | repeated(rest, [0] * len(rest), count))
     totals = comparison.totals(block, np.arange(count), count, observed=False)
@@ -237,10 +237,12 @@ def _notes(fit: Fit, sums: _Sums, table: pl.DataFrame) -> Iterator[str]:
             "two aliased columns moving alone."
         )
     if beyond and unknown < table.height:
-        if averaged:
-            who = f"{beyond:,} of the {rows:,} predictions compared {'lies' if beyond == 1 else 'lie'}"
-        else:
-            who = "this lies" if rows == 1 else f"{beyond:,} of the {rows:,} points lie"
-        yield f"Extrapolation: {who} beyond the data, where the model may not hold."
+        who = f" for {beyond:,} of the {rows:,} {'rows' if averaged else 'points'}" * (rows > 1)
+        yield (
+            f"Extrapolation: the change starts or ends beyond the data{who}, where the model may "
+            "not hold."
+        )
+    if fit.model == "summary":
+        yield "A summary does not give the data's range, so extrapolation is not marked."
     if averaged and fit.weights:
         yield "Each row counts once in the average, whatever its weight in the fit."

@@ -1,0 +1,448 @@
+"""What a fit says, in sentences."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.data.source import as_names
+from betahat.display import Section
+from betahat.errors import BetahatError, check_fraction
+from betahat.formula import functions
+from betahat.formula.syntax import Node
+from betahat.inference.axes import Predictors, in_words
+from betahat.inference.names import check_fit
+from betahat.model.fit import Fit
+from betahat.model.response import response_scale
+from betahat.questions.causes import causal_note, instrumented
+from betahat.questions.findings import MOST_LEVELS, MOST_MODERATORS, RATIO, Finder, Finding, View
+from betahat.questions.phrasing import Effect, Outcome, figures, sentence
+from betahat.results import Result, Test, estimate_table
+from betahat.wording import amount, counted, listing, number, p_clause, percent
+
+# Beyond this many, predictors are not named one by one.
+_MOST_NAMED = 4
+# With this many comparisons, the reader is reminded of what chance alone would show.
+_MANY = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Result):
+    """A fit in words. Names are in backticks.
+
+    Attributes:
+        sentences: The overall association, each predictor in turn, and then the intercept.
+        topics: For each sentence, its predictor, or "overall" or "Intercept".
+        table: An estimate table of every comparison that is stated, on the model's scale.
+    """
+
+    title: str
+    sentences: tuple[str, ...]
+    topics: tuple[str, ...]
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+    level: float
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        yield from self.sentences
+
+
+class _Stated(NamedTuple):
+    """A row of the table."""
+
+    variable: str
+    term: str
+    estimate: float
+    std_error: float
+    df: float
+
+
+def explain(
+    fit: Fit, *, focus: str | Sequence[str] | None = None, level: float | None = None
+) -> Explanation:
+    """Each predictor's association with the response, in the data's units and with its interval.
+
+    A predictor is described as a whole, through all its terms: by a slope, by a 10% increase if it
+    is logged, between percentiles if it is curved, or against its reference level. Under an
+    interaction this is done at each level, or at typical values, of the other predictor.
+
+    Args:
+        fit: The fit.
+        focus: The predictors to describe. By default all are, with the overall association and
+            the intercept.
+        level: The confidence level; by default the fit's.
+    """
+    check_fit(fit, "explain")
+    level = fit.level if level is None else check_fraction("level", level)
+    known = Predictors(fit)
+    estimated = [name for node in fit.design.formula.variables for name in known.of(node)]
+    names = list(dict.fromkeys(map(known.resolve, as_names(focus)) if focus else estimated))
+    writer, finder = _Writer(known, level), Finder(known, names)
+    said = (
+        []
+        if focus and not fit.constant_response
+        else [("overall", text) for text in writer.overall(estimated)]
+    )
+    for name in () if fit.constant_response else names:
+        try:
+            said += [(name, text) for text in list(writer.predictor(finder.finding(name)))]
+        except BetahatError as error:
+            said.append((name, f"`{name}` cannot be described here. {error}"))
+    if not focus and fit.design.formula.intercept and "Intercept" not in fit.aliased:
+        said.append(("Intercept", writer.intercept()))
+    topics, sentences = zip(*said, strict=True) if said else ((), ())
+    table = writer.table()
+    title = f"What the fit of {fit.design.response or 'the response'} says, from "
+    title += counted(fit.n, "row")
+    if fit.recipe and (subset := fit.recipe.options.get("subset")):
+        title += f" where {subset}"
+    return Explanation(title, sentences, topics, table, tuple(writer.notes(names)), level)
+
+
+class _Writer:
+    """Writes the sentences, and keeps the numbers that they state."""
+
+    def __init__(self, known: Predictors, level: float) -> None:
+        self.known, self.fit, self.level = known, known.fit, level
+        self.outcome = Outcome.of(known.fit, level)
+        self._endogenous = instrumented(known.fit)
+        self._stated: list[_Stated] = []
+        # Whether a result has been unclear, and whether typical values have been quoted.
+        self._open = self._quoted = False
+
+    def table(self) -> pl.DataFrame:
+        variables, terms, *numbers = zip(*self._stated, strict=True) if self._stated else [()] * 5
+        estimate, std_error, df = np.array(numbers, float)
+        table = estimate_table(terms, estimate, std_error, df, self.level)
+        return table.with_columns(pl.Series("variable", variables, pl.String))
+
+    def _rejects(self, test: Test) -> bool:
+        return test.p_value < 1 - self.level
+
+    def overall(self, names: Sequence[str]) -> Iterator[str]:
+        fit, names = self.fit, list(dict.fromkeys(names))
+        if fit.constant_response:
+            yield f"`{fit.design.response}` never varies, so there is nothing to explain."
+        if not (fit.df_model and fit.df_resid) or fit.constant_response:
+            return
+        several = len(names) > 1
+        who = listing(names) if len(names) <= _MOST_NAMED else f"the {len(names):,} predictors"
+        test, outcome = fit.f_test, self.outcome.name
+        if fit.constant is None:
+            yield (
+                f"The model has no intercept, so it assumes that `{fit.design.response}` averages "
+                "zero where every term is zero. What follows rests on that."
+            )
+            return
+        if math.isnan(test.p_value):
+            source = "The summary gives no" if fit.model == "summary" else "The data allow no"
+            yield f"{source} test of all the predictors at once."
+        elif self._rejects(test):
+            yield sentence(
+                "taken together" * several,
+                f"{who} {'are' if several else 'is'} associated with {outcome}: chance alone "
+                f"would rarely give a pattern this strong ({test.summary})",
+            )
+        else:
+            self._open = True
+            yield sentence(
+                f"the data do not show clearly whether {who}{', taken together,' * several} "
+                f"{'are' if several else 'is'} associated with {outcome}: chance alone could give "
+                f"a pattern this strong ({test.summary})"
+            )
+        if fit.model in ("lm", "summary") and fit.r2 >= 0:
+            yield self._share()
+
+    def _share(self) -> str:
+        fit = self.fit
+        share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{100 * fit.r2:.1f}%"
+        weighted = bool(fit.weights or getattr(fit, "weighted", False))
+        response = f"`{fit.design.response}`" if fit.design.response else "the response"
+        text = (
+            f"the model accounts for {share} of the {'weighted ' * weighted}variation in {response}"
+        )
+        text += " beyond the offset" * bool(fit.design.formula.offsets)
+        if fit.r2 - fit.adj_r2 > 0.05:
+            text += f" ({100 * max(fit.adj_r2, 0):.1f}% allowing for its number of coefficients)"
+        if weighted or self.outcome.binary or fit.r2 > 1 - 1e-14 or not fit.sigma > 0:
+            return sentence(text)
+        miss = abs(self.outcome.factor) * fit.sigma
+        if self.outcome.logged:
+            size = f"a factor of {1 + float(number(math.expm1(min(miss, 700)), 2)):g}"
+        else:
+            size = amount(miss, 3) + self.outcome.unit
+        return sentence(text, f"and typically misses a row's value by about {size}")
+
+    def predictor(self, finding: Finding) -> Iterator[str]:
+        name, outcome = finding.axis.name, self.outcome.name
+        held = self._held([name, *finding.partners])
+        if finding.overall and not finding.partners and finding.overall.p_value >= 0:
+            how = f"differs among the {finding.axis.size:,} levels of `{name}`"
+            if finding.shape == "curve":
+                how = f"varies with `{name}`"
+            claim = f"{self.outcome.average} {how}"
+            if not self._rejects(finding.overall):
+                self._open, claim = True, f"the data do not show clearly whether {claim}"
+            claim += f" ({finding.overall.summary})"
+            curve = f"`{name}` is modelled by a curve, so no single slope describes it."
+            yield from [curve] * (finding.shape == "curve")
+            yield sentence(held, claim)
+        for view in finding.views:
+            if view.moderator and view.differs:
+                yield self._interaction(name, view.moderator.name, view.differs, view)
+            yield from self._comparisons(finding, view, held)
+        if rest := list(finding.partners)[MOST_MODERATORS:]:
+            yield (
+                f"The model also lets the association of `{name}` with {outcome} depend on "
+                f"{listing(rest, most=6)}."
+            )
+        if finding.turn:
+            where, sign = finding.turn
+            yield (
+                f"The fitted curve is {'highest' if sign > 0 else 'lowest'} where `{name}` is "
+                f"about {where}, though that place is itself an estimate."
+            )
+
+    def _held(self, moving: Sequence[str]) -> str:
+        others = [name for name in self.known.names if name not in moving]
+        if len(others) > _MOST_NAMED:
+            return "with the other predictors held fixed"
+        return f"with {listing(others)} held fixed" if others else ""
+
+    def _interaction(self, name: str, other: str, test: Test, view: View) -> str:
+        link = f"the association between `{name}` and {self.outcome.name}"
+        if math.isnan(test.p_value):
+            text = f"the model lets {link} depend on `{other}`"
+        elif self._rejects(test):
+            text = f"{link} depends on `{other}` ({p_clause(test.p_value)})"
+        else:
+            self._open = True
+            text = (
+                f"the model lets {link} depend on `{other}`, though the data do not show clearly "
+                f"that it does ({p_clause(test.p_value)})"
+            )
+        if view.found is None:
+            text += "; the combinations are too many to list, and `slopes` or `means` gives them"
+        return sentence(text)
+
+    def _comparisons(self, finding: Finding, view: View, held: str) -> Iterator[str]:
+        if view.found is None:
+            return
+        name, each = finding.axis.name, len(finding.ends)
+        table = estimate_table([name] * len(view.found.estimate), *view.found, self.level)
+        effects = table.select("estimate", "conf_low", "conf_high", "p_value").rows()
+        unknown = []
+        self._quoted |= finding.shape == "curve" or bool(
+            view.moderator and not view.moderator.levels
+        )
+        for place, effect in enumerate(map(Effect._make, effects)):
+            group, pair = divmod(place, each)
+            setting = _setting(view, group)
+            subject, label = self._subject(finding, pair)
+            std_error, df = view.found.std_error[place], view.found.df[place]
+            if finding.axis.size > MOST_LEVELS:
+                yield sentence(setting, held, self._widest(finding, effect))
+                continue
+            if view.moderator:
+                label += f" ({view.moderator.name} = {view.moderator.labels[group]})"
+            self._stated.append(_Stated(name, label, effect.estimate, std_error, df))
+            stepwise = finding.shape in ("line", "log", "curve")
+            if math.isnan(effect.estimate):
+                unknown.append(label.removeprefix(f"{name}: "))
+            elif effect.estimate == 0 and not std_error > 0:
+                what = f"no change for {subject}" if stepwise else f"no difference {subject}"
+                yield sentence(setting, f"the model, by its form, gives {what}")
+            else:
+                self._open |= effect.low <= 0 <= effect.high
+                tell = self.outcome.change if stepwise else self.outcome.difference
+                yield sentence(setting, held, tell(subject, effect))
+        if len(unknown) == len(effects):
+            yield f"The data cannot estimate the part that `{name}` plays: {_why_not(finding)}."
+        elif unknown:
+            which = listing(unknown, quote="", last="or", most=_MOST_NAMED + 1)
+            yield f"The data cannot estimate {which}: they lack the combinations of values needed."
+
+    def _subject(self, finding: Finding, pair: int) -> tuple[str, str]:
+        """What is compared, for a sentence and for the table."""
+        name, labels = finding.axis.name, finding.axis.labels
+        start, end = labels[finding.starts[pair]], labels[finding.ends[pair]]
+        moved = ", when the instruments bring it about," * (name in self._endogenous)
+        match finding.shape:
+            case "line":
+                unit = "day" if self.known.kind(name) == "date" else "unit"
+                step = f"{finding.step:,.0f}" if finding.step >= 1 else f"{finding.step:g}"
+                return f"each {step}-{unit} increase in `{name}`{moved}", f"{name} + {step}"
+            case "log":
+                return f"each {percent(RATIO - 1)} increase in `{name}`{moved}", f"{name} × {RATIO}"
+            case "curve":
+                text = f"going from {start} to {end} in `{name}`{moved}"
+                return text, f"{name} from {start} to {end}"
+            case "condition":
+                rule = _inner(self.known.variables(name)[0]).label
+                return f"where `{rule}` holds than where it does not", rule
+        text = f"where `{name}` is {end} than where it is {start}"
+        text += ", when the instruments make the difference" * bool(moved)
+        return text, f"{name}: {end} - {start}"
+
+    def _widest(self, finding: Finding, effect: Effect) -> str:
+        """The extremes were picked from the data, so an ordinary interval would mislead."""
+        axis = finding.axis
+        low, high = axis.labels[finding.starts[0]], axis.labels[finding.ends[0]]
+        if self.outcome.factor < 0:
+            low, high = high, low
+        gap = abs(self.outcome.factor * effect.estimate)
+        size = amount(100 * math.expm1(min(gap, 700)) if self.outcome.logged else gap, 3)
+        if not gap:
+            return f"the data cannot compare the levels of `{axis.name}`: {_why_not(finding)}"
+        return (
+            f"{self.outcome.average} is estimated to be {size}{self.outcome.unit} higher at the "
+            f"top level of `{axis.name}` ({high}) than at the bottom ({low}); the extremes of so "
+            "many tend to overstate the true gap, and `contrasts` compares levels fairly"
+        )
+
+    def intercept(self) -> str:
+        fit = self.fit
+        row = fit.coefficients.table(fit.design.names, self.level).row(0, named=True)
+        values = [row[column] for column in ("estimate", "conf_low", "conf_high")]
+        estimate, low, high = figures(values, values)
+        interval = f" ({percent(self.level)} interval {low} to {high})" * (
+            not math.isnan(values[1])
+        )
+        response = f"average `{fit.design.response}`" if fit.design.response else "average response"
+        response += " less the offset" * bool(fit.design.formula.offsets)
+        variables = fit.design.formula.variables
+        if not variables:
+            return f"The {response} is {estimate}{interval}."
+        start = f"The intercept, {estimate},"
+        if any(_is_basis(node) for node in variables):
+            return f"{start} only sets the height of the fitted curve, and has no meaning alone."
+        meaning = f"the {response} where {self._origin(variables)}"
+        if fit.model == "summary":
+            return (
+                f"The intercept is {meaning}: {estimate}{interval}. A summary does not say whether "
+                "the data come near that point."
+            )
+        if reason := self._outside(variables):
+            return (
+                f"{start} would be {meaning}. That lies outside the data ({reason}), so it only "
+                "anchors the fit and should not be read as a prediction."
+            )
+        return f"The intercept is {meaning}: {estimate}{interval}."
+
+    def _origin(self, variables: Sequence[Node]) -> str:
+        levels = self.fit.design.levels
+        parts = [
+            f"`{n.label}` is {levels[n.code].labels[0]}" for n in variables if n.code in levels
+        ]
+        centred = [node for node in variables if node.is_call("center", "scale")]
+        parts += [f"`{functions.arguments(node)['x'].label}` is at its mean" for node in centred]
+        plain = {node.value for node in variables if node.form == "name"}
+        zeros = [
+            node.label
+            for node in variables
+            if node.code not in levels
+            and node not in centred
+            and not (_is_power(node) and plain.issuperset(node.columns()))
+        ]
+        if len(parts) + len(zeros) > _MOST_NAMED + 1:
+            every = ["every numeric term is 0"] * bool(zeros or centred)
+            return " and ".join(every + ["every factor is at its first level"] * bool(levels))
+        if zeros:
+            verb = {1: "is", 2: "are both"}.get(len(zeros), "are all")
+            parts.append(f"{listing(zeros)} {verb} 0")
+        return listing(parts, quote="")
+
+    def _outside(self, variables: Sequence[Node]) -> str:
+        """Why the point at which every term is zero is unlike the data, if it is."""
+        fit, support = self.fit, self.fit.support
+        for node in variables:
+            logged = node.is_call("log", "log2", "log10")
+            inner = functions.arguments(node)["x"] if logged else node
+            extent = support.extents.get(inner.value) if inner.form == "name" else None
+            if extent and not extent.low <= int(logged) <= extent.high:
+                dated = self.known.kind(inner.value) == "date"
+                ends = (in_words(end, "date") if dated else amount(end) for end in extent[:2])
+                return f"`{inner.value}` runs from {' to '.join(ends)}"
+        origin = fit.constrain(np.eye(1, len(fit.design.names)))
+        far = float(np.square(origin.loadings).sum()) > support.leverage * (1 + 1e-8)
+        return "no row is near that combination" if far or not origin.estimable[0] else ""
+
+    def notes(self, names: Sequence[str]) -> Iterator[str]:
+        fit = self.fit
+        yield from fit.caveats
+        back = response_scale(fit.design)
+        if self.outcome.logged:
+            yield (
+                f"The response is logged, so differences are percentages of typical "
+                f"{self.outcome.name}: its geometric mean."
+            )
+        elif back and back.link != "linear":
+            yield (
+                f"Differences are in `{fit.design.response}`. For `{back.name}` itself, use "
+                '`what_if` with scale="response".'
+            )
+        if self._quoted:
+            values = "its 10th, 50th and 90th percentiles"
+            if fit.rows is None:
+                values = "its mean and a standard deviation to either side"
+            yield f"The values quoted for a numeric predictor are {values}, rounded."
+        if not fit.covariance.classical:
+            yield f"Intervals and tests use these standard errors: {fit.covariance.description}."
+        elif fit.weights:
+            yield "Intervals take the weights as inverse variances, which survey weights are not."
+        if self._open:
+            yield (
+                "An unclear result is not evidence of absence: the interval shows how large an "
+                "association the data allow."
+            )
+        if len(self._stated) >= _MANY:
+            yield (
+                f"Each of the {len(self._stated):,} intervals stands alone, so about "
+                f"{percent(1 - self.level)} of them will miss by chance. `intervals` and "
+                "`contrasts` can allow for that."
+            )
+        if endogenous := [name for name in names if name in self._endogenous]:
+            yield causal_note(fit, endogenous)
+        if rest := [name for name in names if name not in endogenous]:
+            yield causal_note(fit, rest if len(rest) == 1 else ())
+
+
+def _setting(view: View, group: int) -> str:
+    """Where the predictors that this one interacts with were put."""
+    shown = view.moderator
+    places = [f"`{shown.name}` is {shown.labels[group]}"] if shown else []
+    if view.at_mean:
+        verb = "is at its mean" if len(view.at_mean) == 1 else "are at their means"
+        places.append(f"{listing(view.at_mean, most=_MOST_NAMED)} {verb}")
+    parts = [f"where {' and '.join(places)}"] if places else []
+    if view.averaged:
+        names = listing(view.averaged, most=_MOST_NAMED)
+        parts.append(f"averaging equally over the levels of {names}")
+    return ", ".join(parts)
+
+
+def _why_not(finding: Finding) -> str:
+    if finding.partners:
+        return "they lack the combinations of values needed"
+    return f"`{finding.axis.name}` does not vary apart from the other predictors"
+
+
+def _inner(node: Node) -> Node:
+    bare = node.bare()
+    return functions.arguments(bare)["x"].bare() if bare.is_call(*functions.FACTORS) else bare
+
+
+def _is_basis(node: Node) -> bool:
+    """Whether it is a spline or an orthogonal polynomial, whose columns have no common zero."""
+    return bool(functions.basis_width(node)) and functions.learns(node)
+
+
+def _is_power(node: Node) -> bool:
+    bare = node.bare()
+    return bare.marks == ("^",) and [child.form for child in bare.children] == ["name", "number"]

@@ -1,0 +1,305 @@
+"""The comparisons that describe one predictor's part in a fit, whatever terms it enters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Indices
+from betahat.data.block import Block
+from betahat.errors import BetahatError
+from betahat.formula import functions
+from betahat.formula.evaluate import evaluate
+from betahat.formula.syntax import Node
+from betahat.inference import wald
+from betahat.inference.axes import Axis, Predictors, column_quantiles
+from betahat.inference.grid import Grid
+from betahat.inference.points import encode, to_matrix
+from betahat.inference.quantities import Estimates, Quantities
+from betahat.model.fit import Fit
+from betahat.questions.scenario import repeated
+from betahat.results import Test, f_test
+
+Shape = Literal["levels", "condition", "line", "log", "curve"]
+
+# A logged predictor is described by this multiple.
+RATIO = 1.1
+PERCENTILES = (0.1, 0.5, 0.9)
+# More than a reader will follow.
+MOST_LEVELS, MOST_COMPARISONS, MOST_MODERATORS = 8, 12, 3
+_NOISE = 1e-9
+_CURVE_POINTS, _SURFACE_POINTS = 201, 31
+
+
+class View(NamedTuple):
+    """A predictor's comparisons at each value of a moderator, or just once.
+
+    Attributes:
+        moderator: The predictor that they differ with.
+        differs: The test that they are the same at all its values.
+        found: The comparisons, for one value of the moderator after another; None if too many.
+        at_mean, averaged: What was done with the other predictors that this one interacts with.
+    """
+
+    moderator: Axis | None
+    differs: Test | None
+    found: Estimates | None
+    at_mean: Sequence[str] = ()
+    averaged: Sequence[str] = ()
+
+
+class Finding(NamedTuple):
+    """What a fit says of one predictor.
+
+    Attributes:
+        axis: The values that are compared: each of `ends` less the same place of `starts`.
+        step: For a line, the increase that is described.
+        overall: The test that the response is the same at all its values, if that takes several.
+        turn: Where a curve has its only peak (+1) or trough (−1).
+        partners: The predictors that it interacts with, and the test of each interaction.
+    """
+
+    shape: Shape
+    axis: Axis
+    starts: Indices
+    ends: Indices
+    step: float
+    overall: Test | None = None
+    turn: tuple[str, int] | None = None
+    partners: Mapping[str, Test] = MappingProxyType({})
+    views: Sequence[View] = ()
+
+
+class Finder:
+    """Works out a `Finding` for any of the predictors `names`, with two passes for them all."""
+
+    def __init__(self, known: Predictors, names: Sequence[str]) -> None:
+        self.known, self.fit = known, known.fit
+        self._shapes = {name: self._shape(name) for name in names}
+        wanted = [name for name in names if self._shapes[name][0] == "curve"]
+        wanted += [other for name in names for other in known.partners(name)]
+        numbers = [name for name in dict.fromkeys(wanted) if not self._discrete(name)]
+        rows = self.fit.rows
+        self._stand_ins = [known.stand_in(name) for name in known.names]
+        self._quantiles = column_quantiles(rows, numbers, PERCENTILES) if rows and numbers else {}
+
+    def _measured(self, name: str) -> bool:
+        return name in self.fit.support.extents
+
+    def _discrete(self, name: str) -> bool:
+        known = self.known
+        return known.is_factor(name) or (self._measured(name) and bool(known.usual(name).levels))
+
+    def _range(self, name: str) -> tuple[float, float]:
+        """Any two values show a straight line, so a printout or a constant can borrow some."""
+        low, high = self.known.extent(name)[:2] if self._measured(name) else (1.0, 2.0)
+        return low, high if high > low else low + max(abs(low), 1)
+
+    def _shape(self, name: str) -> tuple[Shape, Sequence[float]]:
+        """How the terms depend on a predictor, going by their values across its range."""
+        if self._discrete(name):
+            return "levels", ()
+        nodes, (low, high) = self.known.variables(name), self._range(name)
+        own = set(nodes)
+        if len(own) > 1 and any(len(own & set(t)) > 1 for t in self.fit.design.formula.terms):
+            return "curve", ()
+        if all(node.bare().form == "name" for node in nodes):
+            return "line", (low, high)
+        # Uneven steps, so that no period fits them; and the numbers at which a term might break.
+        marks = [functions.literal(p) for node in nodes for p in node.walk() if p.form == "number"]
+        x = np.unique(
+            np.clip([*(low + (high - low) * np.linspace(0, 1, 33) ** 1.5), *marks], low, high)
+        )
+        values = np.vstack([self._probe(node, name, x) for node in nodes])
+        if len(nodes) == 1 and nodes[0].columns() == [name] and set(values.flat) == {0, 1}:
+            return "condition", (x[values[0].argmin()], x[values[0].argmax()])
+        if not any(node.code in self.fit.design.levels for node in nodes):
+            if _straight(values, x):
+                return "line", (low, high)
+            if low > 0 and _straight(values, np.log(x)):
+                return "log", (low, high)
+        return "curve", ()
+
+    def _probe(self, node: Node, name: str, x: Array) -> Array:
+        others = [self._last(other) for other in node.columns() if other != name]
+        block = Block(0, len(x), repeated(others, [-1] * len(others), len(x)) | {name: x})
+        return np.asarray(evaluate(node, block, self.fit.design.learned), float)
+
+    def _last(self, name: str) -> Axis:
+        if self.known.is_factor(name):
+            return self.known.usual(name)
+        return Axis.of_numbers(name, self._range(name))
+
+    def _round(self, name: str, values: Array) -> Axis:
+        """Values as a reader would quote them: to two digits of their spacing, and in range."""
+        low, high, _, sd = self.known.extent(name)
+        kind = self.known.kind(name)
+        spreads = [sd or 1, *np.diff(np.unique(values)), *np.abs(values[values != 0])]
+        whole_days = kind == "date" and sd >= 2
+        rounded = np.round(values, 0 if whole_days else 1 - math.floor(math.log10(min(spreads))))
+        return Axis.of_numbers(name, np.unique(np.clip(rounded, low, high)), kind)
+
+    def typical(self, name: str) -> Axis:
+        """Levels; or low, middle and high values: percentiles, or without rows mean ± sd."""
+        if self._discrete(name):
+            return self.known.usual(name)
+        if not self._measured(name):
+            raise BetahatError(
+                f"It takes typical values of `{name}`, which a summary lacks. Give values to "
+                "`what_if` or `slopes`."
+            )
+        _, _, mean, sd = self.known.extent(name)
+        axis = self._round(name, self._quantiles.get(name, mean + sd * np.array([-1.0, 0, 1])))
+        return (
+            axis
+            if axis.size > 1
+            else Axis.of_numbers(name, self._range(name), self.known.kind(name))
+        )
+
+    def finding(self, name: str) -> Finding:
+        shape, values = self._shapes[name]
+        axis = Axis.of_numbers(name, values) if len(values) else self.typical(name)
+        ends = np.arange(1, axis.size)
+        starts = ends - 1 if shape == "curve" else 0 * ends
+        step = self._step(name) if shape == "line" else 1.0
+        scale = 1.0
+        if shape in ("line", "log"):
+            low, high = values
+            scale = step / (high - low) if shape == "line" else math.log(RATIO, high / low)
+        finding = Finding(shape, axis, starts, ends, step)
+        if not wald.has_factor(self.fit):
+            return finding._replace(views=[self._from_coefficients(finding, scale)])
+        finding = self._tested(finding)
+        views = []
+        for other, differs in list(finding.partners.items())[:MOST_MODERATORS]:
+            moderator, view = self.typical(other), View(None, None, None)
+            if moderator.size * len(ends) <= MOST_COMPARISONS and axis.size <= MOST_LEVELS:
+                view = self._view(finding, scale, moderator)
+            views.append(view._replace(moderator=moderator, differs=differs))
+        if all(view.found is None for view in views):
+            views.append(self._view(finding, scale, None))
+        return finding._replace(views=views)
+
+    def _tested(self, finding: Finding) -> Finding:
+        """With its tests; and for a factor of many levels, narrowed to the two furthest apart."""
+        axis, curved = finding.axis, finding.shape == "curve"
+        # A test of a curve needs at least as many points as the curve has freedom.
+        fine = self._across(axis.name, _CURVE_POINTS) if curved else axis
+        coarse = self._across(axis.name, _SURFACE_POINTS) if curved else axis
+        tests = {
+            other: self._interaction(coarse, other) for other in self.known.partners(axis.name)
+        }
+        finding = finding._replace(partners={other: t for other, t in tests.items() if t.df})
+        if fine.size == 2:
+            return finding
+        rows = self._grid(fine).rows()
+        if not finding.partners:
+            turn = self._turn(fine, rows) if curved else None
+            finding = finding._replace(overall=joint_test(self.fit, rows[1:] - rows[0]), turn=turn)
+        if axis.size > MOST_LEVELS:
+            means = self.fit.combine(rows - rows[0]).estimate
+            return finding._replace(
+                starts=np.nanargmin(means)[None], ends=np.nanargmax(means)[None]
+            )
+        return finding
+
+    def _across(self, name: str, count: int) -> Axis:
+        return Axis.of_numbers(name, np.linspace(*self._range(name), count))
+
+    def _view(self, finding: Finding, scale: float, moderator: Axis | None) -> View:
+        grid, size = self._grid(finding.axis, moderator), finding.axis.size
+        firsts = size * np.arange(grid.size // size)[:, None]
+        places = ((firsts + each).ravel() for each in (finding.ends, finding.starts))
+        pairs = Quantities(grid.rows()).minus(*places)
+        at_mean, averaged = (
+            [axis.name for axis in axes if axis.name in finding.partners]
+            for axes in (grid.fixed, grid.averaged)
+        )
+        found = Quantities(scale * pairs.gradients).estimates(self.fit)
+        return View(moderator, None, found, at_mean, averaged)
+
+    def _from_coefficients(self, finding: Finding, scale: float) -> View:
+        """A printout has no covariances, so it gives only comparisons that are one coefficient."""
+        axis, design = finding.axis, self.fit.design
+        if self.known.partners(axis.name) or axis.size > MOST_LEVELS:
+            raise BetahatError(getattr(self.fit, "lacking", ""))
+        columns = repeated(self._stand_ins, [0] * len(self._stand_ins), axis.size)
+        values = encode(design, Block(0, axis.size, columns | {axis.name: axis.values}))
+        rows = to_matrix(design, values, axis.size, None).toarray().T
+        rows = scale * (rows[finding.ends] - rows[finding.starts])
+        found = self.fit.constrain(rows[:, :-1], rows[:, -1])
+        df = np.full(len(rows), found.df, float)
+        return View(None, None, Estimates(found.estimate, found.std_error, df))
+
+    def _step(self, name: str) -> float:
+        """One unit, unless that is far beyond the data's range or lost within it."""
+        if not self._measured(name) or not (sd := self.known.extent(name).sd) > 0:
+            return 1.0
+        low, high = self._range(name)
+        return 1.0 if high - low >= 2 and sd < 1000 else 10.0 ** math.floor(math.log10(sd))
+
+    def _grid(self, axis: Axis, moderator: Axis | None = None) -> Grid:
+        """Predictors that share no term with this one cancel, so they need not be averaged."""
+        involved = {axis.name, *self.known.partners(axis.name)}
+        rest = [each for each in self._stand_ins if each.name not in involved]
+        return Grid(self.known, [axis, moderator] if moderator else [axis], rest)
+
+    def _interaction(self, axis: Axis, other: str) -> Test:
+        """The test that the differences along `axis` are the same at every value of `other`."""
+        moderator = self.typical(other)
+        if moderator.levels is None and any(n.children for n in self.known.variables(other)):
+            moderator = self._across(other, _SURFACE_POINTS)
+        rows = self._grid(axis, moderator).rows().reshape(moderator.size, axis.size, -1)
+        within = rows[:, 1:] - rows[:, :1]
+        across = within[1:] - within[0]
+        across[np.abs(across) <= _NOISE * np.abs(within).max(axis=(0, 1))] = 0
+        return joint_test(self.fit, across.reshape(-1, rows.shape[-1]))
+
+    def _turn(self, fine: Axis, rows: Array) -> tuple[str, int] | None:
+        """A turning point is reported only if the curve clearly falls away on both sides."""
+        rises = np.sign(self.fit.combine(np.diff(rows, axis=0)).estimate)
+        turns = np.flatnonzero(rises[1:] * rises[:-1] < 0) + 1
+        if len(turns) != 1:
+            return None
+        sides = self.fit.combine(rows[turns] - rows[[0, -1]]).table(["low", "high"])
+        if not (sides["p_value"].to_numpy() < 1 - self.fit.level).all():
+            return None
+        # The vertex of the parabola through the three nearest points.
+        x, y = np.asarray(fine.values), rows[turns[0] - 1 : turns[0] + 2] @ self.fit.solution.theta
+        vertex = x[turns] + (x[1] - x[0]) * (y[0] - y[2]) / (2 * (y[0] - 2 * y[1] + y[2]))
+        return self._round(fine.name, vertex).labels[0], int(rises[turns[0] - 1])
+
+
+def _straight(values: Array, x: Array) -> bool:
+    """Whether each row of `values` is a straight line in x, and some row is not flat."""
+    rise = values[:, -1:] - values[:, :1]
+    line = values[:, :1] + rise * (x - x[0]) / (x[-1] - x[0])
+    slack = _NOISE * np.abs(rise) + 1e-14 * np.abs(values).max(axis=1, keepdims=True)
+    return bool(rise.any() and (np.abs(values - line) <= slack).all())
+
+
+def joint_test(fit: Fit, rows: Array) -> Test:
+    """The Wald test that every estimable combination of some rows is zero. They may be dependent.
+
+    Its `df` is 0 if the rows involve no coefficient, and its statistic NaN if there is no test.
+    """
+    if not rows[:, :-1].any():
+        return f_test("", math.nan, 0, math.nan)
+    rows = rows if len(rows) <= rows.shape[1] else np.linalg.qr(rows, mode="r")
+    null, slack = fit.solution.null_space()
+    lengths = float(np.linalg.norm(rows @ fit.solution.basis))
+    if null.size:
+        left, sizes, _ = np.linalg.svd(rows @ null / (slack * lengths + 1e-300))
+        rows = left[:, np.count_nonzero(sizes > 1) :].T @ rows
+    found = fit.combine(rows)
+    left, sizes, directions = np.linalg.svd(found.loadings, full_matrices=False)
+    kept = sizes > _NOISE * lengths
+    if not kept.any() or not fit.df_resid:
+        return f_test("", math.nan, max(int(kept.sum()), 1), math.nan)
+    gaps = left[:, kept].T @ (rows @ fit.solution.theta) / sizes[kept]
+    statistic, df_denom = fit.covariance.wald(directions[kept], gaps)
+    return f_test("", statistic, int(kept.sum()), df_denom)

@@ -1,0 +1,143 @@
+"""Estimates in words: in the response's own units, or as percentages if it was logged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.formula import functions
+from betahat.model.fit import Fit
+from betahat.model.response import response_scale
+from betahat.wording import amount, number, p_clause, percent
+
+_POINTS = " percentage points"
+
+
+class Effect(NamedTuple):
+    """A difference on the model's scale, with its interval."""
+
+    estimate: float
+    low: float
+    high: float
+    p_value: float
+
+    @property
+    def clear(self) -> bool:
+        """Whether the interval lies to one side of zero."""
+        return self.low > 0 or self.high < 0
+
+
+class Outcome(NamedTuple):
+    """How to speak of the response.
+
+    Attributes:
+        name: What is spoken of, in backticks.
+        factor: What turns a difference on the model's scale into `unit`s, or into a log ratio.
+        logged: Whether differences are told as percentages.
+        level: The confidence level.
+    """
+
+    name: str
+    factor: float
+    unit: str
+    logged: bool
+    level: float
+
+    @classmethod
+    def of(cls, fit: Fit, level: float) -> Outcome:
+        response, back = fit.design.formula.response, response_scale(fit.design)
+        if back and back.link == "linear":
+            return cls(f"`{back.name}`", back.unit, "", False, level)
+        if response and back and back.link == "log":
+            name = back.name
+            if back.origin or back.unit < 0:
+                name = functions.arguments(response.bare())["x"].bare().label
+                name = f"1 + {name}" if response.bare().is_call("log1p") else name
+            return cls(f"`{name}`", back.rate, "%", True, level)
+        if response and fit.design.kinds.get(response.bare().label) == "boolean":
+            return cls(f"`{fit.design.response}`", 100, _POINTS, False, level)
+        days = response and fit.design.kinds.get(response.bare().label) == "date"
+        name = f"`{fit.design.response}`" if fit.design.response else "the response"
+        return cls(name, 1, " days" if days else "", False, level)
+
+    @property
+    def binary(self) -> bool:
+        return self.unit == _POINTS
+
+    @property
+    def average(self) -> str:
+        """What an estimate is a difference in."""
+        if self.binary:
+            return f"the chance of {self.name}"
+        if not self.name.startswith("`"):
+            return "the average response"
+        return f"{'typical' if self.logged else 'average'} {self.name}"
+
+    def _told(self, effect: Effect) -> tuple[float, float, float]:
+        values = self.factor * np.array(effect[:3])
+        with np.errstate(over="ignore"):
+            estimate, *ends = (100 * np.expm1(values) if self.logged else values).tolist()
+        return estimate, min(ends), max(ends)
+
+    def change(self, subject: str, effect: Effect) -> str:
+        """The clause that `subject`, such as an increase in x, goes with a change."""
+        words = ("a decrease of {}", "an increase of {}")
+        size, rest = self._size(effect, words)
+        return f"{subject} is associated with {size} in {self.average}{rest}"
+
+    def difference(self, where: str, effect: Effect) -> str:
+        """The clause that the response is higher or lower `where`."""
+        size, rest = self._size(effect, ("{} lower", "{} higher"))
+        verb = "is" if effect.clear or math.isnan(effect.low) else "could be"
+        return f"{self.average} {verb} {size} {where}{rest}"
+
+    def _size(self, effect: Effect, words: tuple[str, str]) -> tuple[str, str]:
+        """How large it is, and what follows on its uncertainty."""
+        values = self._told(effect)
+        estimate, low, high = (text + self.unit for text in figures(np.abs(values), values))
+        size = words[values[0] > 0].format(estimate)
+        if math.isnan(effect.low):
+            return size, " (the data give no interval for this)"
+        interval, p = f"{percent(self.level)} interval", p_clause(effect.p_value)
+        if effect.clear:
+            near, far = (low, high) if values[0] > 0 else (high, low)
+            near = near if self.logged else near.removesuffix(self.unit)
+            return size, f" ({interval} {near} to {far}; {p})"
+        return (
+            f"anything from {words[0].format(low)} to {words[1].format(high)}",
+            f" ({interval}; best estimate {size}; {p}), so the data leave the direction open",
+        )
+
+
+def figures(values: Sequence[float], interval: Sequence[float]) -> list[str]:
+    """Numbers to the precision that an estimate and its `interval` deserve.
+
+    That is two digits of the margin of error, and at most six of the estimate.
+    """
+    estimate, low, high = interval
+    margin = min(high - estimate, estimate - low)
+    if not (math.isfinite(margin) and margin > 1e-5 * abs(estimate)):
+        return [amount(value, 6 if margin >= 0 else 3) for value in values]
+    decimals = 1 - math.floor(math.log10(margin))
+    return [_figure(value, decimals) for value in values]
+
+
+def _figure(value: float, decimals: int) -> str:
+    """So many decimals, but never fewer than two digits, and an exponent only at the extremes."""
+    if not 1e-7 <= abs(value) < 1e15:
+        return number(value, max(min(decimals + _digits(value), 6), 2))
+    decimals = max(decimals, 2 - _digits(value))
+    return f"{round(value, min(decimals + 1, 0)) if decimals < 0 else value:,.{max(decimals, 0)}f}"
+
+
+def _digits(value: float) -> int:
+    return math.floor(math.log10(abs(value))) + 1 if value and math.isfinite(value) else 0
+
+
+def sentence(*clauses: str) -> str:
+    """The clauses that are not empty, with commas, a capital and a full stop."""
+    text = ", ".join(filter(None, clauses))
+    return f"{text[0].upper()}{text[1:]}."
