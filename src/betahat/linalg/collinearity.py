@@ -53,4 +53,4 @@ def condition_number(solution: Solution, constant: Array | None) -> float:
 def _log_det(columns: Array) -> float:
     """log det(AᵀA), without forming the product."""
     with np.errstate(divide="ignore"):
-        return float(2 * np.log(np.abs(np.linalg.qr(columns, mode="r").diagonal())).sum())
+        return float(2 * np.log(np.abs(np.diagonal(np.linalg.qr(columns, mode="r")))).sum())

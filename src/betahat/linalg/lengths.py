@@ -40,7 +40,7 @@ class RowLengths:
                 lengths += entry * np.einsum("ij,ij->j", self._within[place, places], entries)
             if len(places) > 1:
                 # A slope for each level, on a large offset, makes these terms cancel.
-                terms = np.vecdot(self._within.diagonal()[places], entries**2, axis=0)
+                terms = (self._within.diagonal()[places] * entries**2).sum(axis=0)
                 lost = np.flatnonzero(terms > _MOST_CANCELLED * lengths)
                 lengths[lost] = self._directly(block.take(lost))
         return lengths

@@ -124,8 +124,9 @@ def _stacked(block: Matrix, groups: Indices, real: Mask, extra: int) -> Stack:
     rows[group, row, :dense] = block.dense.T
     if block.sparse is not None:
         rows[owner, row[entries.row], slots[pair]] = entries.data
-    tall = rows.shape[1] > rows.shape[2]
-    return Stack(groups, np.linalg.qr(rows, mode="r") if tall else rows, places)
+    if rows.shape[1] > rows.shape[2]:
+        rows = np.asarray(np.linalg.qr(rows, mode="r"))
+    return Stack(groups, rows, places)
 
 
 def _root(cross: Array) -> Array:

@@ -141,7 +141,7 @@ def _check_clusters(rows: Rows, name: str) -> Iterator[str]:
 
 
 def _heteroskedastic(meat: Meat, kind: str) -> Covariance:
-    """Σωᵢqᵢqᵢᵀ, where ω is e², e²·n/(n − k), e²/(1 − h) or e²/(1 − h)² (MacKinnon and White 1985)."""
+    """Σωᵢqᵢqᵢᵀ, where ω is e², e²·n/(n − k), e²/(1 − h) or e²/(1 − h)², for leverage h."""
     basis, df = meat.solution.basis, meat.n - meat.solution.rank
     leverage = RowLengths(basis, meat.rows.design.dense_at) if kind in ("HC2", "HC3") else None
 

@@ -143,14 +143,12 @@ class ByCluster:
         affordable = (q * width) ** 2 <= _MOST_CELLS and count * (q * width) ** 2 <= _MOST_WORK
         pairwise, stride = count <= width or not (affordable or q == 1), 1
         if pairwise and q > 1:
-            # Pairs of clusters make about k/G of the total, so among very many a sample will do.
             most = min((_MOST_WORK / width) ** 0.5 / q, _MOST_CELLS / (q * width))
             stride = -(-count // max(int(most), 2))
+        if stride > 1:
+            return self._sampled(b, stride)
         apart, products = [], None
         for piece in self._pieces(sets * q):
-            if stride > 1:
-                own += _own((piece.stack.rows @ piece.stack.local(b)).mT[:, None])
-                continue
             u, t, n = piece.images(b)
             u, t = (each.reshape(len(each), sets, q, -1) for each in (u, t))
             n = self._full(piece, n).reshape(len(n), sets, -1).swapaxes(0, 1)
@@ -161,19 +159,26 @@ class ByCluster:
                 own -= _traces(u @ u.mT - t @ t.mT).sum(axis=0)  # `products` pairs g with itself
                 n = np.ascontiguousarray(n)
                 products = n.mT @ n + (0 if products is None else products)
-        if stride > 1:
-            images = (self._full(each, each.images(b)[2]) for each in self._pieces(q, stride))
-            apart = [n.reshape(1, len(n), -1) for n in images]
         if products is not None:
             own += self._paired(products, products, q)
         if apart:
             n = np.concatenate(apart, axis=1)
-            taken = n.shape[1]
-            share = taken * (taken - 1) / (count * (count - 1)) if stride > 1 else 1
-            own += self._pairwise(n, q) / (share or 1)
+            own += self._pairwise(n, q)
             if products is not None:
                 own += 2 * self._paired(n.mT @ n, products, q)
         return own
+
+    def _sampled(self, b: Array, stride: int) -> Array:
+        """Pairs make about k/G of the total, so every `stride`th cluster can stand for the rest."""
+        q, inner, own = b.shape[1], b @ b.T, 0.0
+        for piece in self._pieces(1):
+            _, rows, places = piece.stack
+            local = inner if places is None else inner[places[:, :, None], places[:, None]]
+            own += _traces(rows @ local @ rows.mT).sum()
+        images = [self._full(each, each.images(b)[2]) for each in self._pieces(q, stride)]
+        taken = sum(map(len, images))
+        pairs = self._pairwise(np.concatenate(images).reshape(1, taken, -1), q)
+        return own + pairs * self.count * (self.count - 1) / (taken * (taken - 1))
 
     def _paired(self, left: Array, right: Array, q: int) -> Array:
         """The sum over every g of one set of clusters and h of another, from their Σnnᵀ."""

@@ -1,0 +1,153 @@
+"""How much each row moves the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Indices
+from betahat.data.source import as_names
+from betahat.data.write import PathLike, check_not_input, collect, written_note
+from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, Measures, least_squares_rows
+from betahat.display import Section
+from betahat.errors import BetahatError
+from betahat.linalg.matrix import Matrix
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch
+from betahat.results import Titled
+from betahat.wording import counted, listing
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Influence(Titled):
+    """A row for each row of the input: `leverage, std_resid, student_resid, cooks_d, dffits`.
+
+    Attributes:
+        largest: The rows with the largest Cook's distances, numbered from 1. These are printed.
+        fit: The fit that was measured.
+    """
+
+    largest: pl.DataFrame
+    fit: Fit = field(repr=False)
+
+    @cached_property
+    def dfbetas(self) -> Array:
+        """Rows × coefficients: how many standard errors each row adds to each coefficient."""
+        deletion, rows = Deletion(self.fit), self.fit.require_rows("`dfbetas`")
+        rows.source.require_memory("`dfbetas` as an array")
+        changes = _Changes(self.fit)
+        return rows.per_row(lambda batch: changes(x := batch.whitened(), deletion(x))).T
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        yield self.largest
+
+
+class _Changes:
+    """DFBETAS: (XᵀX)⁻¹x·e/(1 − h), over s₍ᵢ₎ and the root of the diagonal of (XᵀX)⁻¹."""
+
+    def __init__(self, fit: Fit) -> None:
+        loadings, self._kept = fit.coefficients.loadings, fit.solution.kept
+        lengths = np.where(self._kept, np.linalg.norm(loadings, axis=1), 1)
+        self._directions = fit.solution.basis @ (loadings.T / lengths)
+
+    def __call__(self, whitened: Matrix, measures: Measures) -> Array:
+        changes = whitened.dot(self._directions)
+        with np.errstate(invalid="ignore"):
+            changes *= measures.student_resid / np.sqrt(1 - measures.leverage)
+        changes[~self._kept] = np.nan
+        return changes
+
+
+def influence(
+    fit: Fit,
+    *,
+    keep: str | Sequence[str] | None = None,
+    dfbetas: bool = False,
+    output: PathLike | None = None,
+) -> Influence:
+    """Each row's leverage, residual and pull on the fit, as R's `influence.measures`.
+
+    The measures describe the least-squares estimates, so they are in units of the classical
+    standard errors whatever the fit's covariance. A row of leverage 1 has NaN for the others.
+
+    Args:
+        fit: A fit by least squares, or by GLS without correlation.
+        keep: Columns of the data to carry along, such as an ID.
+        dfbetas: Whether the table also gets a column `dfbetas[name]` for each coefficient.
+        output: A CSV, TSV, Parquet or Arrow file to stream the rows to.
+    """
+    rows = least_squares_rows(fit, "influence")
+    options = fit.recipe.options if fit.recipe else {}
+    if options.get("correlation") or options.get("V") is not None:
+        raise BetahatError(
+            "`influence` leaves out one row at a time, and this fit's rows are correlated. "
+            "Use it on the `lm` fit, or refit without a group by `subset`."
+        )
+    rows = rows.reading(keep=as_names(keep))
+    if output is not None:
+        check_not_input(output, rows.source.files)
+    deletion, changes = Deletion(fit), _Changes(fit) if dfbetas else None
+    label = ".row" if "row" in as_names(keep) else "row"
+
+    def part(batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame, list[int]]:
+        whitened = batch.whitened()
+        measures = deletion(whitened)
+        columns = measures._asdict()
+        if changes:
+            names = (f"dfbetas[{name}]" for name in fit.design.names)
+            columns |= zip(names, changes(whitened, measures), strict=True)
+        table, positions = batch.table(columns), batch.positions()
+        worst = positions[_largest(measures.cooks_d)]
+        shown = table[worst - batch.block.start].insert_column(0, pl.Series(label, worst + 1))
+        return table, shown, (positions[measures.leverage == 1] + 1).tolist()
+
+    candidates: list[pl.DataFrame] = []
+    pinned: list[int] = []
+
+    def tables() -> Iterator[pl.DataFrame]:
+        for table, shown, alone in rows.map(part):
+            candidates.append(shown)
+            pinned.extend(alone)
+            yield table
+
+    table, largest = collect(tables(), output), pl.concat(candidates)
+    largest = largest[_largest(largest["cooks_d"].to_numpy())]
+    title = f"Influence on {fit.design.response}: the {len(largest)} largest Cook's distances"
+    title += f" among {counted(fit.n, 'row')}"
+    notes = (*_notes(fit, largest, pinned), *written_note(output))
+    return Influence(title, table, notes, largest, fit)
+
+
+def _largest(values: Array) -> Indices:
+    """The places of the few largest values, from the largest down. NaN comes last."""
+    places = np.arange(len(values))
+    if len(values) > _SHOWN:
+        places = np.sort(np.argpartition(-values, _SHOWN)[:_SHOWN])
+    return places[np.argsort(-values[places], kind="stable")]
+
+
+def _notes(fit: Fit, largest: pl.DataFrame, pinned: list[int]) -> Iterator[str]:
+    if fit.solution.perfect or not fit.df_resid:
+        yield "The fit is perfect, so the residuals have no scale and only leverage is defined."
+        return
+    if strong := largest[:, 0].filter(largest["cooks_d"].to_numpy() > LARGE_COOKS_D).to_list():
+        yield (
+            f"Cook's distance is above {LARGE_COOKS_D:g} in {_rows(strong)}. Check the values "
+            "there, and whether your conclusions hold in a refit without them by `subset`."
+        )
+    if pinned:
+        yield (
+            f"Leverage is 1 in {_rows(pinned)}: the fit passes through such a row whatever its "
+            "response, as it does for the only row of a level. Its other measures are NaN."
+        )
+
+
+def _rows(numbers: list[int]) -> str:
+    return f"row{'s' if len(numbers) > 1 else ''} {listing(map(str, numbers), quote='', most=6)}"

@@ -1,0 +1,191 @@
+"""One pass over a fit's residuals, and the tests of variance, order and outliers that it gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from scipy import special
+
+from betahat.arrays import Array, Indices
+from betahat.data.summaries import Gathered
+from betahat.diagnostics.deletion import Deletion
+from betahat.linalg.factor import factorize
+from betahat.linalg.matrix import Matrix, stack
+from betahat.linalg.solution import Solution
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch, Rows
+from betahat.model.serial import times
+
+T = TypeVar("T")
+
+SAMPLE_ROWS = 5000  # the most for which Shapiro–Wilk's p-value is calibrated
+_EXACT_ROWS = 100
+_SPANNED = 1e-9
+
+
+class Extreme(NamedTuple):
+    """The row, counted from 1, where a measure is largest in size. Adding keeps the larger."""
+
+    size: float = -1.0
+    row: int = 0
+    student_resid: float = math.nan
+    dffits: float = math.nan
+
+    def __add__(self, other: Any) -> Extreme:  # type: ignore[override]
+        return other if other.size > self.size else self
+
+
+class Steps(NamedTuple):
+    """Σ(eᵢ − eᵢ₋₁)² over a run of residuals, with its ends so that runs join."""
+
+    squares: float
+    ends: tuple[float, ...]
+
+    @classmethod
+    def of(cls, residuals: Array) -> Steps:
+        steps = np.diff(residuals)
+        return cls(float(steps @ steps), (*residuals[:1], *residuals[-1:]))
+
+    def __add__(self, other: Any) -> Steps:  # type: ignore[override]
+        if not (self.ends and other.ends):
+            return self if self.ends else other
+        joint = (other.ends[0] - self.ends[1]) ** 2
+        return Steps(self.squares + joint + other.squares, (self.ends[0], other.ends[1]))
+
+
+class Sample(NamedTuple):
+    """All the rows or a random few, in order: as they are, whitened, and their places."""
+
+    plain: Matrix
+    whitened: Matrix
+    positions: Indices
+
+
+class Survey(NamedTuple):
+    """What the checks need of the rows. Here u = e²/mean(e²) − 1, for whitened residuals e.
+
+    Attributes:
+        moments: The products of the unweighted [X y] with u and with a column of ones.
+        spread: Σu².
+        steps: Σ(eᵢ − eᵢ₋₁)²/mean(e²).
+        outlier, pull: The largest studentised residual, and the largest Cook's distance.
+        tested: How many rows have a studentised residual.
+    """
+
+    moments: Array
+    spread: float
+    steps: float
+    outlier: Extreme
+    pull: Extreme
+    tested: int
+    sample: Sample
+
+
+def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
+    """One pass. The rows are in the order of `time` if there is one, and else the input's."""
+    deletion, theta = Deletion(fit), fit.solution.theta / -math.sqrt(fit.rss / fit.n)
+    share = 1.1 * SAMPLE_ROWS / fit.n  # seven standard deviations more than are needed
+
+    def measure(batch: Batch) -> tuple[Any, ...]:
+        whitened, positions = batch.whitened(), batch.positions()
+        residuals, measures = whitened.dot(theta), deletion(whitened)
+        u = residuals**2 - 1
+
+        def extreme(values: Array) -> Extreme:
+            if np.isnan(values).all():
+                return Extreme()
+            at = np.nanargmax(np.abs(values))
+            found = float(measures.student_resid[at]), float(measures.dffits[at])
+            return Extreme(float(abs(values[at])), int(positions[at]) + 1, *found)
+
+        drawn = np.flatnonzero(_lots(positions, seed) < share)
+        return (
+            batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
+            float(u @ u),
+            Gathered([(times(batch, time), residuals)]) if time else Steps.of(residuals),
+            extreme(measures.student_resid),
+            extreme(measures.cooks_d),
+            int(np.count_nonzero(measures.leverage < 1)),
+            Gathered([(batch.matrix.take(drawn), whitened.take(drawn), positions[drawn])]),
+        )
+
+    moments, spread, steps, outlier, pull, tested, drawn = rows.reduce(measure)
+    plain, whitened, places = zip(*drawn, strict=True)
+    positions = np.concatenate(places)
+    chosen = np.sort(np.argsort(_lots(positions, seed))[:SAMPLE_ROWS])
+    if time:
+        moment, residuals = map(np.concatenate, zip(*steps, strict=True))
+        order = np.argsort(moment, kind="stable")
+        steps, chosen = Steps.of(residuals[order]), order if len(chosen) == fit.n else chosen
+    matrices = (stack(list(parts)).take(chosen) for parts in (plain, whitened))
+    sample = Sample(next(matrices), next(matrices), positions[chosen])
+    return Survey(moments, spread, steps.squares, outlier, pull, tested, sample)
+
+
+def _lots(positions: Indices, seed: int) -> Array:
+    """A uniform number for each row that depends only on its place, whatever the blocks.
+
+    It is that element of the SplitMix64 sequence (Steele, Lea and Flood 2014).
+    """
+    start = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    z = start + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return (z ^ (z >> 31)) / 2.0**64
+
+
+def breusch_pagan(fit: Fit, rows: Rows, found: Survey) -> tuple[float, float, float]:
+    """Koenker's n·R² for the squared residuals on X and a constant, and its p-value.
+
+    Last comes the standard deviation of the variances so predicted, as a share of their mean.
+    """
+    basis = fit.solution.basis
+    if fit.weights or fit.model == "gls":
+
+        def blocks(measure: Callable[[Matrix], T]) -> T:
+            return rows.reduce(lambda batch: measure(batch.matrix))
+
+        factor, _ = factorize(blocks(Matrix.cross).toarray(), blocks, rows.shift)
+        basis = Solution.of(factor, rows.shift).basis
+    effects, ones = found.moments.T @ basis
+    explained, df = effects @ effects, len(effects) - 1
+    if (beyond := fit.n - ones @ ones) > _SPANNED * fit.n:
+        explained, df = explained + (ones @ effects) ** 2 / beyond, df + 1
+    if df < 1 or found.spread < _SPANNED * fit.n:
+        return math.nan, math.nan, math.nan
+    statistic = float(fit.n * explained / found.spread)
+    return statistic, float(special.chdtrc(df, statistic)), math.sqrt(explained / fit.n)
+
+
+def durbin_watson(fit: Fit, found: Survey) -> tuple[float, float]:
+    """d, and its p-value against positive correlation, as `lmtest::dwtest`.
+
+    That is exact below 100 rows, and then normal with d's exact mean and variance given X. Beyond
+    the sample's size those are taken at their limits, 2 and 4/n.
+    """
+    n, df, d = fit.n, fit.df_resid, found.steps / fit.n
+    if n > SAMPLE_ROWS:
+        return d, float(special.ndtr((d - 2) * math.sqrt(n) / 2))
+    q = found.sample.whitened.dot(fit.solution.basis)
+    if n < _EXACT_ROWS:
+        steps = np.diff(np.linalg.qr(q.T, mode="complete")[0][:, fit.rank :], axis=0)
+        return d, _chance_negative(np.linalg.eigvalsh(steps.T @ steps) - d)
+    steps = np.diff(q)
+    inner = steps @ steps.T
+    first = 2 * (n - 1) - np.trace(inner)
+    second = (
+        2 * (3 * n - 4) - 2 * (np.diff(steps, prepend=0, append=0) ** 2).sum() + (inner**2).sum()
+    )
+    variance = 2 * (second - first**2 / df) / (df * (df + 2))
+    return d, float(special.ndtr((d - first / df) / math.sqrt(max(variance, _SPANNED))))
+
+
+def _chance_negative(weights: Array) -> float:
+    """P(Σλz² < 0) for standard normal z: Imhof's (1961) integral, by trapezoids in log u."""
+    step = 0.02
+    scaled = np.outer(np.exp(np.arange(-40, 40, step)), weights)
+    heights = np.sin(np.arctan(scaled).sum(axis=1) / 2) * np.exp(-np.log1p(scaled**2).sum(1) / 4)
+    return float(np.clip(0.5 - heights.sum() * step / math.pi, 0, 1))

@@ -1,0 +1,107 @@
+"""How much the terms' overlap widens their intervals."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Mask
+from betahat.diagnostics.deletion import require_fit
+from betahat.display import Section
+from betahat.errors import BetahatError
+from betahat.linalg.collinearity import condition_number, variance_inflation
+from betahat.model.fit import Fit
+from betahat.results import Titled
+from betahat.wording import listing, number
+
+# A variance inflation of 10, the usual line.
+HIGH_WIDENING = 10**0.5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inflation(Titled):
+    """A row for each term: `term, vif, df, widening`.
+
+    `widening` is vif^(1/(2·df)): how many times wider the term's intervals are than they would be
+    if it were unrelated to the others. It compares terms with different numbers of columns.
+
+    Attributes:
+        condition_number: That of the centred columns, scaled to one length.
+    """
+
+    condition_number: float
+
+    def sections(self) -> Iterator[Section]:
+        yield from super().sections()
+        yield f"Condition number {number(self.condition_number, 3)}"
+
+
+def vif(fit: Fit) -> Inflation:
+    """Variance inflation factors: 1/(1 − R²) for a column on the others, as `car::vif`.
+
+    A term of several columns gets the generalised factor (Fox and Monette 1992), which does not
+    depend on its coding. The factors describe the columns as the fit weighs them, and so are the
+    same under every covariance. No rows are needed.
+    """
+    require_fit(fit, "vif")
+    if fit.model == "summary":
+        raise BetahatError("`vif` needs more than a printout holds. Fit the model to the data.")
+    if not fit.design.terms:
+        raise BetahatError("The model has no terms that could overlap. Add predictors.")
+    table = inflation_table(fit)
+    condition = condition_number(fit.solution, fit.constant)
+    return Inflation("Variance inflation", table, tuple(_notes(fit, table)), condition)
+
+
+def inflation_table(fit: Fit) -> pl.DataFrame:
+    """The table of `vif`. A term with no estimate has NaN."""
+    solution, terms = fit.solution, fit.design.terms
+    df = np.array([solution.kept[term.columns].sum() for term in terms], int)
+    df -= np.array([term.columns == fit.design.anchor for term in terms], bool)
+    factors = variance_inflation(solution, fit.constant, (term.columns for term in terms))
+    factors = np.where(df > 0, factors, np.nan)
+    names = pl.Series([term.name for term in terms], dtype=pl.String)
+    widening = factors ** (0.5 / np.maximum(df, 1))
+    return pl.DataFrame({"term": names, "vif": factors, "df": df, "widening": widening})
+
+
+def built_in_overlap(fit: Fit) -> Mask:
+    """Whether each term shares a column of the data with another, as x and x² or x and x:z do."""
+    columns = [
+        {name for variable in term.variables for name in variable.columns()}
+        for term in fit.design.terms
+    ]
+    uses = Counter(name for names in columns for name in names)
+    return np.array([any(uses[name] > 1 for name in names) for names in columns], bool)
+
+
+def overlap_advice(terms: pl.Series) -> str:
+    return (
+        f"The other terms nearly determine {listing(terms, most=5)}, which widens those intervals "
+        "but does not harm predictions. Test them jointly with `hypothesis`, or use `ridge`."
+    )
+
+
+def _notes(fit: Fit, table: pl.DataFrame) -> Iterator[str]:
+    if fit.aliased:
+        yield (
+            f"The inflation of {listing(fit.aliased, most=6)} is infinite. These factors are for "
+            "the model without the columns that have no estimate."
+        )
+    if fit.constant is None:
+        yield "There is no intercept, so the columns are measured from zero and not their means."
+    if fit.model == "iv":
+        yield "These are the factors of the second stage, whose columns the instruments predict."
+    high, built_in = table["widening"].to_numpy() > HIGH_WIDENING, built_in_overlap(fit)
+    if (high & ~built_in).any():
+        yield overlap_advice(table["term"].filter(high & ~built_in))
+    if (high & built_in).any():
+        yield (
+            f"Powers and interactions overlap with their own variables, as "
+            f"{listing(table['term'].filter(high & built_in), most=5)} may here. That does no "
+            "harm, and `center` or `poly` removes it without changing the fit."
+        )
