@@ -88,6 +88,7 @@ FORMS = {
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "spaces in names": CLEAN.replace(HEADER, "city , price,units "),
     "error cell": CLEAN.replace(",,", ",#DIV/0!,"),
+    "padded with nul": CLEAN.replace("Lima", "Lima\0\0"),
     "dash": CLEAN.replace(",,", ",-,"),
     "nan": CLEAN.replace(",,", ",NaN,"),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -219,6 +220,12 @@ def test_an_unclear_column_matters_only_if_it_is_used(saved):
 def test_dates(form, column):
     days = [datetime.date(2024, 1, 31), datetime.date(1999, 5, 3)]
     assert column(*(day.strftime(form) for day in days), "NA") == [*days, None]
+
+
+def test_serial_dates_stay_numbers_with_a_note(saved):
+    fit = bh.lm("y ~ date", saved("y,date\n1,45547\n2,45548\n4,45549\n"))
+    assert fit.coef["date"] == pytest.approx(1.5)
+    assert any("1899" in note for note in fit.notes)
 
 
 def test_times_are_in_utc(column):

@@ -29,6 +29,8 @@ GAPS = MISSING | DASHES | {"?", "..", "na", "n.a.", "N.A.", "null", "NaT", "miss
 BOOLEANS = frozenset(["true", "false"])
 
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM"}  # beside these, NA is North America
+_SERIAL_DAYS = range(25_569, 55_000)  # 1970 to 2050, as a spreadsheet numbers them
+_DATE_NAME = r"(?i)(?<![a-z])(date|day|datum|fecha)(?![a-z])"
 _MOST_DOSES = 12  # so few values like "5 mg" are labels
 _EXACT_FLOATS, _EXACT_INTEGERS = 2**53, 2**63 - 2**10
 
@@ -148,7 +150,7 @@ class Rule:
 
 
 def _blanked(column: pl.Series, missing: frozenset[str]) -> pl.Series:
-    text = pl.first().str.strip_chars()
+    text = pl.first().str.strip_chars_end("\0").str.strip_chars()  # some exports pad with NUL
     return column.to_frame().select(pl.when(~text.is_in(["", *missing])).then(text)).to_series()
 
 
@@ -213,6 +215,9 @@ def _integer_rule(survey: Survey, name: str) -> Rule:
     if survey.largest >= (_EXACT_FLOATS if survey.gaps else _EXACT_INTEGERS):
         code = str(survey.largest)
     if code is None:
+        if survey.largest in _SERIAL_DAYS and re.search(_DATE_NAME, name):
+            note = f"If `{name}` holds a spreadsheet's dates, it counts days from 1899, not 1970."
+            return Rule("integer", notes=(note,))
         return Rule("integer")
     note = f"`{name}` holds codes such as {code}, so it is read as labels, except in arithmetic."
     return Rule("text", notes=(note,))
