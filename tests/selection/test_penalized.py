@@ -111,6 +111,13 @@ def test_a_tiny_penalty_from_a_cold_start_keeps_fewer_columns_than_rows():
     assert path.table["nonzero"][0] == 29 and breach(path, x, y) < 1e-11
 
 
+def test_many_tied_columns_under_a_vanishing_ridge_term():
+    x, y = sample(20, 600, 0.99)
+    x, y = (x > 0.3) * 1.0, y * 1e-9
+    path = bh.elastic_net("y ~ .", table(x, y), folds=None, n_lambdas=10)
+    assert breach(path, x, y) < 1e-9
+
+
 def test_the_lasso_gives_a_repeated_column_nothing(ads):
     path = bh.lasso("sales ~ TV + radio + I(TV + 0)", ads, folds=None)
     assert not path.coefs[:, 3].any()
@@ -177,13 +184,22 @@ def test_kinds_of_folds(ads):
 
 def test_a_wide_path_reads_every_column_about_once_for_each_penalty(monkeypatch):
     x, y = sample(40, 12_000)
-    calls, gradient = [], standardized.RowProblem.gradient
+    calls, pulls = [], standardized.RowProblem.pulls
     monkeypatch.setattr(
-        standardized.RowProblem, "gradient", lambda *given: calls.append(1) or gradient(*given)
+        standardized.RowProblem, "pulls", lambda *given: calls.append(1) or pulls(*given)
     )
     path = bh.lasso("y ~ .", table(x, y), folds=None)
     assert breach(path, x, y) < 1e-9 and 100 <= len(calls) < 120
     assert "30 largest" in str(path)
+
+
+def test_single_precision_never_understates_a_columns_pull():
+    rng = np.random.default_rng(0)
+    xy = rng.standard_cauchy((200, 300)) * 10.0 ** rng.integers(-80, 80, (200, 1))
+    for size in (0, 1e-60, 1, 1e60):
+        v = size * rng.standard_cauchy(300)
+        products, errors = standardized.Columns(xy).rough_dot(v)
+        assert (np.abs(products - xy[:-1] @ v) <= errors).all()
 
 
 def test_default_paths_end_near_least_squares_in_any_units(ads):

@@ -25,6 +25,9 @@ _OF_PENALTY = 1e-6
 _ROUNDING = 2e-14
 _FEWEST_CANDIDATES = 128
 _MOST_STEPS = 200
+# Solving for the residual loses digits when l₂ is tiny. The active-set method then finishes.
+_MOST_DUAL_SOLVES = 3
+_LEAST_DUAL_RIDGE = 1e-9
 _BISECTIONS = 30
 
 
@@ -67,7 +70,7 @@ class _Solver:
     def _start(self) -> None:
         self.beta = np.zeros(len(self._problem.diagonal))
         self._state = self._problem.target.copy()
-        self._pulls = np.abs(self._problem.gradient(self._state))
+        self._pulls = self._problem.pulls(self._state)
         self._l1, self._l2 = float(self._pulls.max()), 0.0
         self._factor, self._active, self._size = np.empty((0, 0)), np.empty(0, np.intp), 0
 
@@ -83,7 +86,7 @@ class _Solver:
             self._problem.load(joining)
             if not self._solve_among(np.flatnonzero(chosen)):
                 return False
-            self._pulls = np.abs(self._problem.gradient(self._state))
+            self._pulls = self._problem.pulls(self._state)
             if not (joining := self._strongest(chosen, l1 + self._tolerance())).size:
                 return True
 
@@ -104,15 +107,16 @@ class _Solver:
         shared = (problem.matrix, problem.crossed, self._state, self.beta, candidates, l1, l2)
         width = len(self._state)
         sweeps = 20 + min(len(candidates), width) // 8 if l2 else 0
-        stale = bool(l2)
+        stale, duals = bool(l2), _MOST_DUAL_SOLVES if l2 > _LEAST_DUAL_RIDGE else 0
         for _ in range(_MOST_STEPS + len(candidates)):
             self._advance(0)
             if sweeps:
                 now = min(sweeps, int(descent.WORK // (len(candidates) * width + 1)) + 1)
                 descent.descend(*shared, problem.diagonal, self._tolerance(), now)
                 sweeps -= now
-            elif stale and np.count_nonzero(self.beta) > 1.5 * width + _FEWEST_CANDIDATES:
+            elif duals and stale and np.count_nonzero(self.beta) > 1.5 * width + _FEWEST_CANDIDATES:
                 self._dual_newton(candidates)
+                duals -= 1
             else:
                 self._make_room(stale)
                 held = (self._factor, self._active, self._size)

@@ -15,6 +15,7 @@ from betahat.arrays import EPSILON, Array, Indices
 
 # A variance that is this small a share of a mean square was lost in the subtraction.
 _CANCELLED = 1e-13
+_SINGLE_EPSILON = 2.0**-23
 _CELLS_AT_ONCE = 2**18
 
 
@@ -80,9 +81,13 @@ class CrossProblem:
     def load(self, columns: Indices) -> None:
         """Make these rows of `matrix` ready to read."""
 
-    def gradient(self, state: Array) -> Array:
-        """Zᵀ(y − Zβ), from target − matrixᵀβ."""
-        return state
+    def entry(self) -> float:
+        """The largest |Zᵀy|: the least l₁ at which every coefficient is zero."""
+        return float(np.abs(self.target).max())
+
+    def pulls(self, state: Array) -> Array:
+        """|Zᵀ(y − Zβ)|, or a close upper bound, from target − matrixᵀβ."""
+        return np.abs(state)
 
     def gram(self, columns: Indices) -> Array:
         return self.matrix[np.ix_(columns, columns)]
@@ -92,16 +97,38 @@ class CrossProblem:
         return _shifted_solutions(self.matrix, self.target, penalties) * (self.diagonal > 0)
 
 
+class Columns:
+    """[X y]ᵀ, which all folds share, and X again in single precision.
+
+    A wide path spends much of its time reading X to look for columns that should enter. The copy
+    halves that. Its error is bounded, so it can raise a false alarm but cannot miss a column.
+    """
+
+    def __init__(self, xy: Array) -> None:
+        self.xy, x = xy, xy[:-1]
+        self._units = np.maximum(x.max(axis=1), -x.min(axis=1))
+        self._single = np.zeros(x.shape, np.float32)
+        np.divide(x, np.where(self._units, self._units, 1)[:, None], out=self._single)
+
+    def rough_dot(self, v: Array) -> tuple[Array, Array]:
+        """Xᵀv, and a bound on its error (Higham 2002, section 3.1)."""
+        size = float(np.abs(v).sum())
+        sizes = size * self._units
+        product = self._single @ (v / (size or 1)).astype(np.float32)
+        return product * sizes, (len(v) + 2) * _SINGLE_EPSILON * sizes
+
+
 class RowProblem:
     """Zᵀ and y, for the rows of [X y]ᵀ that have a `share` of the weight.
 
-    All folds read the one copy of X. A column of Z is made only once it may enter the model.
+    A column of Z is made only once it may enter the model.
     """
 
     crossed = False
 
-    def __init__(self, xy: Array, shares: Array, scaling: Scaling) -> None:
-        self._x, self._scaling = xy[:-1], scaling
+    def __init__(self, columns: Columns, shares: Array, scaling: Scaling) -> None:
+        xy = columns.xy
+        self._shared, self._x, self._scaling = columns, xy[:-1], scaling
         self._rows = np.flatnonzero(shares)
         self._roots = np.sqrt(shares[self._rows])
         self._loaded = np.zeros(len(self._x), bool)
@@ -121,11 +148,15 @@ class RowProblem:
             self.matrix[new] = self._columns(new)
             self._loaded[new] = True
 
-    def gradient(self, state: Array) -> Array:
+    def entry(self) -> float:
+        return max(float(np.abs(z @ self.target).max()) for z in self._parts())
+
+    def pulls(self, state: Array) -> Array:
         weighted = np.zeros(self._x.shape[1])
         weighted[self._rows] = state * self._roots
-        center, factor = self._scaling.center[:-1], self._scaling.factor
-        return (self._x @ weighted - center * weighted.sum()) * factor
+        products, errors = self._shared.rough_dot(weighted)
+        products -= self._scaling.center[:-1] * weighted.sum()
+        return (np.abs(products) + errors) * self._scaling.factor
 
     def gram(self, columns: Indices) -> Array:
         z = self.matrix[columns]

@@ -22,7 +22,7 @@ from betahat.display import Section
 from betahat.errors import BetahatError, warn
 from betahat.formula.design import Design
 from betahat.linalg.shift import Shift
-from betahat.model.predict import _count_notes as count_notes
+from betahat.model.predict import count_notes
 from betahat.model.prepare import column_or_expression
 from betahat.model.response import choose_scale, response_scale
 from betahat.model.rows import Batch, Rows, new_rows

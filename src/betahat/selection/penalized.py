@@ -195,9 +195,8 @@ def _default_lambdas(sets: Training, l1_ratio: float, count: int) -> Array:
     depth = 1e-4 if n >= p else 1e-2
     if not l1_ratio:
         return np.geomspace(1e3 * max(p / n, 1), depth / 10, count)
-    entry = float(np.abs(problem.gradient(problem.target)).max()) or 1.0
-    lowest = depth * entry / max(l1_ratio, entry * (1 - l1_ratio))
-    return np.geomspace(entry / l1_ratio, min(lowest, depth * entry), count)
+    entry = problem.entry() or 1.0
+    return np.geomspace(entry / l1_ratio, depth * entry / max(1, entry * (1 - l1_ratio)), count)
 
 
 def _solve(

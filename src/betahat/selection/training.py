@@ -13,7 +13,7 @@ from betahat.data.parallel import add
 from betahat.errors import BetahatError
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.matrix import CrossProducts, stack
-from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling
+from betahat.linalg.standardized import Columns, CrossProblem, Problem, RowProblem, Scaling
 from betahat.model.frame import Census
 from betahat.model.rows import Batch, Rows
 from betahat.selection.folds import Folds, all_but_each, fold_products
@@ -137,13 +137,14 @@ def _from_rows(rows: Rows, folds: Folds | None) -> Training:
     census = reduce(add, censuses)
     census.check_some_used()
     xy = stack(list(matrices)).toarray()
+    columns = Columns(xy)
     weights, numbers = np.concatenate(block_weights), np.concatenate(block_numbers)
 
     def problem(left_out: int) -> tuple[Problem, Scaling]:
         shares = weights * (numbers != left_out)
         shares /= shares.sum()
         scaling = _scaling(rows, xy @ shares, np.einsum("ij,ij,j->i", xy, xy, shares))
-        return RowProblem(xy, shares, scaling), scaling
+        return RowProblem(columns, shares, scaling), scaling
 
     def errors(fold: int, thetas: Array) -> Array:
         held, used = np.flatnonzero(numbers == fold), np.flatnonzero(thetas.any(axis=0))
