@@ -222,6 +222,8 @@ def test_notes_say_when_the_choice_is_doubtful(ads):
     assert bh.lasso(FORMULA, ads).notes == ()
     assert "smaller `lambdas`" in bh.lasso(FORMULA, ads, lambdas=[3, 2]).notes[0]
     assert "no predictors" in bh.lasso("TV ~ radio + newspaper", ads).notes[0]
+    with pytest.warns(bh.BetahatWarning, match="`market` has a level for every row"):
+        bh.lasso("sales ~ .", ads, lambdas=1, folds=None)
 
 
 def test_a_path_that_does_not_converge_is_an_error(ads, monkeypatch):

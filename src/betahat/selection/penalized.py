@@ -251,6 +251,12 @@ def _warnings(rows: Rows, sets: Training, thetas: Array) -> Iterator[str]:
     if constant.size:
         names = listing(design.names[place] for place in constant)
         yield f"No variation in {names} in the rows used. A constant column's coefficient is 0."
+    for variable in design.formula.variables if design.levels else ():
+        if len(design.levels.get(variable.code, ())) == sets.census.used:
+            yield (
+                f"`{variable.label}` has a level for every row, as an ID does, so it cannot help "
+                f"to predict. Take it out with `- {variable.code}`."
+            )
     standardized = np.abs(thetas[-1, :-1]) * scaling.scales
     if not scaling.response:
         yield f"`{design.response}` is constant, so there is nothing to explain."
