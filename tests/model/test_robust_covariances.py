@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.linalg import stacks
-from betahat.model import satterthwaite, serial
+from betahat.model import clustered, satterthwaite, serial
 
 KINDS = {
     "HC0": {"cov": "HC0"},
@@ -163,6 +163,7 @@ def test_blocks_streams_and_sorting_change_nothing(kind, block_rows, streamed, m
     options = KINDS[kind] | {"weights": "w", "subset": "t > 60"}
     expected = bh.lm(WIDE, panel(), **options).table.drop("term")
     block_rows(32)
+    monkeypatch.setattr(clustered, "_MOST_UNSETTLED", 0)
     monkeypatch.setattr(serial, "_STEP", 16)
     sources = [panel().sort("firm"), panel().sort("t")]
     for data in sources if kind == "HAC" else [*sources, streamed(panel())]:
@@ -222,6 +223,13 @@ def test_a_cluster_that_is_also_a_term_is_pointed_out():
     notes = bh.lm("y ~ x + factor(firm)", panel(), cluster="firm").notes
     assert any("both a term and the cluster" in note for note in notes)
     assert not bh.lm("y ~ x", panel(), cluster="firm").notes
+
+
+@pytest.mark.parametrize("kind", ["CR1", "CR2"])
+def test_comparing_the_clusters_themselves_gives_no_errors(kind):
+    with pytest.warns(bh.BetahatWarning, match="no standard errors"):
+        fit = bh.lm("y ~ factor(year)", panel(), cov=kind, cluster="year")
+    assert np.isnan(fit.table["p_value"].to_numpy()).all()
 
 
 @pytest.mark.parametrize("twin", ["A", "d"])

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import Array, Indices
+from betahat.data.sampling import lots
 from betahat.data.summaries import Gathered
 from betahat.diagnostics.deletion import Deletion
 from betahat.linalg.factor import factorize
@@ -101,7 +102,7 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
             found = float(measures.student_resid[at]), float(measures.dffits[at])
             return Extreme(float(abs(values[at])), int(positions[at]) + 1, *found)
 
-        drawn = np.flatnonzero(_lots(positions, seed) < share)
+        drawn = np.flatnonzero(lots(positions, seed) < share)
         return (
             batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
             float(u @ u),
@@ -115,7 +116,7 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
     moments, spread, steps, outlier, pull, tested, drawn = rows.reduce(measure)
     plain, whitened, places = zip(*drawn, strict=True)
     positions = np.concatenate(places)
-    chosen = np.sort(np.argsort(_lots(positions, seed))[:SAMPLE_ROWS])
+    chosen = np.sort(np.argsort(lots(positions, seed))[:SAMPLE_ROWS])
     if time:
         moment, residuals = map(np.concatenate, zip(*steps, strict=True))
         order = np.argsort(moment, kind="stable")
@@ -123,18 +124,6 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
     matrices = (stack(list(parts)).take(chosen) for parts in (plain, whitened))
     sample = Sample(next(matrices), next(matrices), positions[chosen])
     return Survey(moments, spread, steps.squares, outlier, pull, tested, sample)
-
-
-def _lots(positions: Indices, seed: int) -> Array:
-    """A uniform number for each row that depends only on its place, whatever the blocks.
-
-    It is that element of the SplitMix64 sequence (Steele, Lea and Flood 2014).
-    """
-    start = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    z = start + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-    return (z ^ (z >> 31)) / 2.0**64
 
 
 def breusch_pagan(fit: Fit, rows: Rows, found: Survey) -> tuple[float, float, float]:

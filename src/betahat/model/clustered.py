@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
+import polars as pl
 
 from betahat.arrays import Array, Indices
-from betahat.data.levels import UNSEEN, Levels, Tally
+from betahat.data.levels import UNSEEN, Levels
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts
 from betahat.model.meat import Meat
 from betahat.model.rows import Batch
 
 _NEGATIVE = 1e-11
+_MOST_UNSETTLED = 2**20
 
 
 def one_way(meat: Meat, name: str) -> Array:
@@ -28,6 +30,24 @@ def _products(meat: Meat, sums: GroupSums) -> Array:
     return meat.steady(sums.matrix()).cross().toarray()
 
 
+class _Cells:
+    """The cells that rows fall in: enough to tell one row from several. They add over blocks."""
+
+    def __init__(self, cells: Indices) -> None:
+        self._parts = [cells]
+
+    def __add__(self, other: _Cells) -> _Cells:
+        self._parts += other._parts
+        if sum(map(len, self._parts)) > 2 * len(self._parts[0]) + _MOST_UNSETTLED:
+            self._parts = [self.settled()]
+        return self
+
+    def settled(self) -> Indices:
+        """In order, and each at most twice."""
+        cells = np.sort(np.concatenate(self._parts))
+        return np.concatenate([cells[:2], cells[2:][cells[2:] != cells[:-2]]])
+
+
 def two_way(meat: Meat, names: tuple[str, ...]) -> Array:
     """Each clustering's meat, less that of their cells (Cameron, Gelbach and Miller 2011).
 
@@ -40,9 +60,9 @@ def two_way(meat: Meat, names: tuple[str, ...]) -> Array:
         first, second = (rows.group_codes(batch, name) for name in names)
         return [first, second, first.astype(np.int64) * counts[1] + second]
 
-    cells = rows.reduce(lambda batch: Tally.of(codes(batch)[2])).levels("cells", "number")
-    repeated = cells.counts > 1
-    shared = Levels(cells.values.filter(repeated), cells.counts[repeated], "number")
+    cells = rows.reduce(lambda batch: _Cells(codes(batch)[2])).settled()
+    repeated = cells[1:][cells[1:] == cells[:-1]]
+    shared = Levels(pl.Series(repeated), np.full(len(repeated), 2), "number")
     counts.append(len(shared))
 
     def measure(batch: Batch) -> tuple[list[GroupSums], CrossProducts]:
@@ -58,7 +78,7 @@ def two_way(meat: Meat, names: tuple[str, ...]) -> Array:
 
     sums, singles = rows.reduce(measure)
     first, second, both = (_products(meat, each) for each in sums)
-    factors = [count / (count - 1) for count in (*counts[:2], len(cells))]
+    factors = [count / (count - 1) for count in (*counts[:2], len(cells) - len(shared))]
     both = both + singles.toarray()
     return meat.in_basis(factors[0] * first + factors[1] * second - factors[2] * both)
 

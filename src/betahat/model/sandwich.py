@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple, cast
 
@@ -35,6 +36,12 @@ __all__ = [
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC")
 _FEW_CLUSTERS = 20
+_VANISHING = 1e-9
+_NO_VARIATION = (
+    "There are no standard errors: the model fits each cluster's own mean, which leaves no "
+    "variation between clusters to measure. Cluster by something other than the groups compared, "
+    'or use cov="HC3".'
+)
 
 
 class Errors(NamedTuple):
@@ -119,9 +126,18 @@ def estimate_covariance(
             )
     else:
         covariance = _heteroskedastic(meat, errors.kind)
+    if errors.clusters and _vanishes(covariance, meat):
+        warn(_NO_VARIATION)
+        return replace(covariance, undefined=np.eye(solution.rank)), [_NO_VARIATION]
     if covariance.undefined is not None:
         notes.append(_undefined(covariance, coefficients))
     return covariance, [*notes, *_absorbed(rows, errors.clusters)]
+
+
+def _vanishes(covariance: Covariance, meat: Meat) -> bool:
+    """Whether every cluster's summed scores are rounding error, though its residuals are not."""
+    spread = np.abs(covariance.spread(np.eye(meat.solution.rank))).max()
+    return bool(meat.solution.rss and spread < _VANISHING * meat.unit)
 
 
 def _check_clusters(rows: Rows, name: str) -> Iterator[str]:
