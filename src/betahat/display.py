@@ -39,14 +39,16 @@ def cells(column: pl.Series, alike: pl.Series | None = None) -> list[str]:
     elif column.name == "statistic":
         decimals = 2 if max(sizes) < 1e10 else -1
     else:
-        decimals = _shared_decimals(min(sizes), max(sizes))
+        decimals = _shared_decimals(sizes)
     return ["" if value is None else _fixed(value, decimals) for value in values]
 
 
-def _shared_decimals(least: float, most: float) -> int:
+def _shared_decimals(sizes: list[float]) -> int:
     """Decimals that line a column up and give its smallest value three digits; -1 if none do."""
-    low, high = math.floor(math.log10(least)), math.floor(math.log10(most))
+    low, high = math.floor(math.log10(min(sizes))), math.floor(math.log10(max(sizes)))
     decimals = max(2 - low, 4 - high, 0)
+    while 0 < decimals < 12 and all(round(size, decimals - 1) == size for size in sizes):
+        decimals -= 1  # values that were rounded get no false zeros
     return decimals if decimals <= 7 and high + decimals < 10 else -1
 
 

@@ -156,11 +156,25 @@ class Tally:
             self._parts = [(merged["value"], merged["rows"].to_numpy())]
         return self._parts[0]
 
-    def levels(self, name: str, kind: Kind) -> Levels:
-        """The values that occur: as declared, or else sorted."""
+    def __len__(self) -> int:
+        return len(self._merge()[0])
+
+    def occurring(self) -> Tally:
+        """The tally without the values that no row has."""
         values, counts = self._merge()
-        values, counts = values.filter(counts > 0), counts[counts > 0]
-        if values.dtype.is_float() and (values.abs() > 2**53).any():
+        return (
+            self
+            if counts.all()
+            else Tally(values.filter(counts > 0), counts[counts > 0], self.declared)
+        )
+
+    def levels(self, name: str | None, kind: Kind) -> Levels:
+        """The values that occur: as declared, or else sorted.
+
+        With a `name`, numbers that may have been rounded together are refused.
+        """
+        values, counts = self.occurring()._merge()
+        if name is not None and values.dtype.is_float() and (values.abs() > 2**53).any():
             raise BetahatError(
                 f"The numbers in `{name}` are too long to be told apart. Store them as text."
             )

@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -82,12 +82,20 @@ def thread_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
             for item in items:
                 pending.append(pool.submit(function, item))
                 if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
+                    yield _result(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
+
+
+def _result(future: Any) -> Any:
+    """Ctrl-C may reach another thread, and then it does not end a wait that has no time limit."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.1)
+    return future.result()
 
 
 def add(a: Any, b: Any) -> Any:

@@ -42,15 +42,20 @@ def _measure_all(measures: list[Callable[[Block], Any]], block: Block) -> list[A
     return [measure(block) for measure in measures]
 
 
-def run(job: Passes[T], source: Source) -> T:
-    """Make the passes that a computation asks for."""
+def drive(job: Passes[T], reduce: Callable[[Any], Any]) -> T:
+    """Make the passes that a computation asks for, each by a call of `reduce`."""
     total = None
     while True:
         try:
             measure = job.send(total)
         except StopIteration as finished:
             return finished.value
-        total = source.reduce(measure, block_size(len(source.kinds)))
+        total = reduce(measure)
+
+
+def run(job: Passes[T], source: Source) -> T:
+    """`drive` over a source's own blocks."""
+    return drive(job, partial(source.reduce, size=block_size(len(source.kinds))))
 
 
 class Moments:

@@ -81,10 +81,11 @@ class Design:
             twice = Counter(names).most_common(1)[0][0]
             raise BetahatError(f"Two columns of the model are called `{twice}`. Rename one.")
         self.anchor = range(1) if formula.intercept else self._indicators()
-        self._sparse = (
-            [term for term in self.terms if self._cells(term) > _MOST_DENSE_CELLS] if levels else []
-        )
-        self._dense = [term for term in self.terms if term not in self._sparse]
+        self._sparse: list[CodedTerm] = []
+        self._dense: list[CodedTerm] = []
+        for term in self.terms:
+            wide = levels and self._cells(term) > _MOST_DENSE_CELLS
+            (self._sparse if wide else self._dense).append(term)
         self.dense_at: Indices | slice = slice(None)
         if self._sparse:
             coded = np.concatenate([term.columns for term in self._sparse])

@@ -125,7 +125,7 @@ class Framing(NamedTuple):
         """The rows to keep. A value that is not finite, and not merely missing, is an error."""
         keep = np.ones(block.size, bool)
         if self.subset:
-            keep = _condition(self.subset, evaluate_numbers(self.subset, block, self.learned))
+            keep = condition(self.subset, evaluate_numbers(self.subset, block, self.learned))
         within = present = int(np.count_nonzero(keep))
         if self.weights:
             keep = keep & (values[self.weights.code] != 0)
@@ -167,7 +167,8 @@ def _unusable(value: Any) -> Any:
     return ~np.isfinite(value) if value.ndim == 1 else ~np.isfinite(value).all(axis=0)
 
 
-def _condition(subset: Node, truth: Array) -> Mask:
+def condition(subset: Node, truth: Array) -> Mask:
+    """The rows where a condition's values are true, rather than false or missing."""
     if ((truth != 0) & (truth != 1) & ~np.isnan(truth)).any():
         raise subset.span.error("`subset` must be true or false in each row, as age > 18 is.")
     return np.asarray(truth == 1)

@@ -86,7 +86,7 @@ def fit_rows(rows: Rows, errors: Errors = CLASSICAL, **fields: Any) -> tuple[Fit
 
 def least_squares(rows: Rows) -> tuple[Solution, Census]:
     """The solution, in one pass unless the columns are ill conditioned."""
-    products, census = rows.reduce(_cross_products)
+    products, census = rows.reduce(cross_products)
     census.check_some_used()
     cross = products.toarray()
     for place, squares in enumerate(cross.diagonal().tolist()):
@@ -99,7 +99,8 @@ def least_squares(rows: Rows) -> tuple[Solution, Census]:
     return solve(cross, census.used, rows.blocks, rows.shift), census
 
 
-def _cross_products(batch: Batch) -> tuple[CrossProducts, Census]:
+def cross_products(batch: Batch) -> tuple[CrossProducts, Census]:
+    """All that a block sends back in the pass for the fit."""
     with np.errstate(over="ignore", invalid="ignore"):  # `least_squares` reports it by column
         return batch.whitened().cross(), batch.frame.census
 

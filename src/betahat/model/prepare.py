@@ -65,7 +65,7 @@ def prepare(
     factors = [variable for variable in formula.variables if is_categorical(variable, kinds)]
     learned = dict(earlier.learned) if (earlier := like or extending) else {}
     framing = framing_for(
-        variables, factors.__contains__, weights=weighting, subset=condition, learned=learned
+        variables, set(factors).__contains__, weights=weighting, subset=condition, learned=learned
     )
     if groups or extra:
         required = (column_node(name) for name in (*groups, *extra))
@@ -193,8 +193,9 @@ def _without_learning(framing: Framing) -> Framing:
         return [part for child in node.children if child.columns() for part in stand_ins(child)]
 
     numeric = [node for node in framing.numeric if not learners([node])]
-    waiting = [node for node in (*framing.numeric, *framing.others) if node not in numeric]
-    others = [part for node in waiting for part in stand_ins(node) if part not in numeric]
+    known = set(numeric)
+    waiting = [node for node in (*framing.numeric, *framing.others) if node not in known]
+    others = [part for node in waiting for part in stand_ins(node) if part not in known]
     return framing._replace(numeric=tuple(numeric), others=tuple(others))
 
 

@@ -184,6 +184,3 @@ def levels_from_saved(saved: Saved) -> Levels:
         )
     require(values.n_unique() == len(values) > 1, "levels")
     return Levels(values, saved.array("counts", len(values)).astype(np.int64), kind)
-
-
-_levels = levels_from_saved

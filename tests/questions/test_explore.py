@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+
+
+@pytest.mark.parametrize("form", ["table", "blocks", "stream"])
+def test_the_numbers_are_those_of_pandas(form, penguins, block_rows, streamed):
+    if form != "table":
+        block_rows(50)
+    data = streamed(penguins) if form == "stream" else penguins
+    found = bh.explore(data, response="body_mass_g", by="sex", subset="island != 'Dream'")
+    frame = penguins.filter(pl.col("island") != "Dream").to_pandas()
+    numbers = frame.select_dtypes("number")
+    table = found.table.filter(pl.col("kind") == "number")
+    described = table["n", "mean", "sd", "min", "q1", "median", "q3", "max"]
+    np.testing.assert_allclose(described.to_numpy(), numbers.describe().T)
+    np.testing.assert_allclose(found.correlations.drop("column").to_numpy(), numbers.corr())
+    np.testing.assert_allclose(table["correlation"], numbers.corr()["body_mass_g"])
+    np.testing.assert_allclose(
+        found.groups.drop("sex", "n").to_numpy(), numbers.groupby(frame["sex"]).mean()
+    )
+    assert found.table["distinct"].to_list() == frame.nunique().tolist()
+    assert (found.n, found.complete) == (len(frame), len(frame.dropna()))
+    assert found.sample["sex"].cast(str).to_list() == [v if v == v else None for v in frame["sex"]]
+    assert json.loads(json.dumps(found.to_dict()))["n"] == found.n
+
+
+@pytest.mark.parametrize(
+    ("values", "note"),
+    [
+        (np.arange(100), "like an ID"),
+        ([f"p{k}" for k in range(100)], "like an ID"),
+        (np.arange(100) % 4, "write factor(c)"),
+        ([*np.linspace(20, 40, 99), -999], "stands for missing"),
+        ([*map(str, range(99)), "n/k"], "'n/k'"),
+        (["a", "A"] * 50, "may be one level"),
+        ([*np.linspace(0, 1, 50), *[None] * 50], "missing in 50%"),
+        ([7] * 100, "always 7"),
+        ([*np.linspace(0, 1, 99), np.inf], "infinite in 1 row"),
+        (np.sin(np.arange(100)) * 2, "move closely together"),
+        ([[1]] * 100, "Left out `c`"),
+    ],
+)
+def test_oddities_are_pointed_out(values, note):
+    (found,) = bh.explore({"x": np.sin(np.arange(100)), "c": values}).notes
+    assert note in found
+
+
+def test_a_long_table_keeps_a_small_sample_and_no_long_tally():
+    found = bh.explore(
+        {"x": np.random.default_rng(0).normal(size=70_000), "row_id": np.arange(70_000)}
+    )
+    assert (found.sample.height, found.table["distinct"].to_list()) == (2000, [None, None])
+    assert "`row_id` numbers the rows" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"response": "region"}, "holds text"),
+        ({"by": "TV"}, "100 groups"),
+        ({"subset": "TV < 0"}, "No rows"),
+    ],
+)
+def test_mistakes(options, message, marketing):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.explore(marketing, **options)

@@ -1,0 +1,118 @@
+import itertools
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import betahat as bh
+
+CHANNELS = ["TV", "radio", "newspaper"]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "TV + radio + newspaper",
+        "TV * radio + newspaper",
+        "log(TV) + sqrt(radio) + poly(newspaper, 3)",
+        "sin(TV/5) + radio + I(newspaper > 30) + I(radio > 41.3)",
+    ],
+)
+def test_no_split_within_the_data_is_better(terms, marketing):
+    fit = bh.lm(f"sales ~ {terms}", marketing)
+    best = bh.optimize(fit, over=CHANNELS, total=120)
+    tv, radio = (axis.ravel() for axis in np.mgrid[0.1:120:0.3, 0:60:0.15])
+    grid = fit.predict({"TV": tv, "radio": radio, "newspaper": 120 - tv - radio}).table
+    assert best.value >= grid.filter(~pl.col("extrapolation"))["estimate"].max()
+    assert sum(best.allocation.values()) == pytest.approx(120, abs=1e-10)
+    assert fit.predict(best.allocation).table.equals(best.table)
+    assert not best.table["extrapolation"][0]
+
+
+def test_the_unguarded_split_of_an_interaction_has_a_closed_form(marketing):
+    fit = bh.lm("sales ~ TV * radio", marketing)
+    _, tv, radio, both = fit.coef.values()
+    best = bh.optimize(fit, over=["TV", "radio"], total=400, extrapolate=True)
+    assert best.allocation["TV"] == pytest.approx(200 + (tv - radio) / (2 * both), rel=1e-6)
+    assert "times the largest seen" in best.notes[0]
+
+
+def test_the_guard_says_what_binds_and_what_it_declined(marketing):
+    best = bh.optimize(bh.lm("sales ~ TV + radio", marketing), over=["TV", "radio"], total=150)
+    assert best.allocation["radio"] == marketing["radio"].max()
+    assert "the largest in the data" in best.notes[0]
+    assert "TV 0 and radio 150" in best.notes[1]
+    assert json.loads(json.dumps(best.to_dict()))["allocation"] == best.allocation
+    assert str(pickle.loads(pickle.dumps(best))) == str(best)
+
+
+def test_a_price_for_profit_on_the_response_scale(tmp_path):
+    rng = np.random.default_rng(0)
+    price = rng.uniform(60, 160, 300)
+    data = {"price": price, "units": np.exp(6 - price / 50 + rng.normal(0, 0.1, 300))}
+    bh.lm("log(units) ~ price", data).save(tmp_path / "fit.json")
+    fit = bh.load(tmp_path / "fit.json")
+    best = bh.optimize(fit, over="price", objective="(price - 50) * units")
+    assert best.allocation["price"] == pytest.approx(50 - 1 / fit.coef["price"], rel=1e-5)
+    mean = fit.predict(best.allocation, scale="response").table["estimate"][0]
+    assert best.value == pytest.approx((best.allocation["price"] - 50) * mean)
+
+
+def test_minimising_with_bounds_and_other_predictors_held(marketing):
+    fit = bh.lm("sales ~ TV * region + radio + newspaper", marketing)
+    best = bh.optimize(
+        fit, over="TV", minimize=True, bounds={"TV": (60, None)}, at={"region": "West", "radio": 25}
+    )
+    assert best.allocation == {"TV": 60}
+    assert best.held == pytest.approx(
+        {"region": "West", "radio": 25, "newspaper": marketing["newspaper"].mean()}
+    )
+
+
+def test_a_concave_optimum_in_many_variables_meets_its_conditions():
+    rng = np.random.default_rng(1)
+    x = {f"x{j}": rng.uniform(1, 50, 500) for j in range(12)}
+    y = sum(np.sqrt(column) * (1 + j / 9) for j, column in enumerate(x.values())) + rng.normal(
+        size=500
+    )
+    fit = bh.lm("y ~ " + " + ".join(f"sqrt({name})" for name in x), x | {"y": y})
+    best = bh.optimize(fit, over=list(x), total=280)
+    squares = np.array(list(fit.coef.values()))[1:] ** 2
+    np.testing.assert_allclose(
+        list(best.allocation.values()), 280 * squares / squares.sum(), rtol=1e-4
+    )
+
+
+def test_an_indefinite_surface_is_best_at_the_right_corner():
+    rng = np.random.default_rng(2)
+    for _ in range(5):
+        data = dict(zip("abcdey", rng.uniform(0, 10, (6, 60)), strict=True))
+        fit = bh.lm("y ~ (a + b + c + d + e)^2", data)
+        corners = dict(
+            zip("abcde", np.transpose([*itertools.product([0, 10], repeat=5)]), strict=True)
+        )
+        best = bh.optimize(
+            fit, over=list("abcde"), bounds=dict.fromkeys("abcde", (0, 10)), extrapolate=True
+        )
+        assert best.value == pytest.approx(fit.predict(corners).table["estimate"].max())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"total": 1000}, "at most .*extrapolate=True"),
+        ({"total": 50, "bounds": {"TV": (60, 70)}}, "at least 60, not 50"),
+        ({"bounds": {"TV": (9, 2)}}, "no value for `TV`"),
+        ({"extrapolate": True}, "without limit"),
+        ({"over": ["TV", "raido"]}, "Did you mean `radio`"),
+        ({"over": "region"}, "not an amount"),
+        ({"objective": "profit - TV"}, "neither the response"),
+        ({"over": "TV", "at": {"radio": 500}}, "outside the data"),
+    ],
+)
+def test_impossible_requests_say_what_to_do(options, message, marketing):
+    fit = bh.lm("sales ~ TV + radio + region", marketing)
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.optimize(fit, **{"over": ["TV", "radio"]} | options)
