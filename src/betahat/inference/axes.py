@@ -14,7 +14,7 @@ import polars as pl
 from betahat.arrays import EPSILON, Array, Indices
 from betahat.data.block import Kind, Labels, Values, is_missing
 from betahat.data.levels import UNSEEN, Levels, Tally, spell, text_to_numbers
-from betahat.data.summaries import quantiles, together
+from betahat.data.summaries import drive, quantiles, together
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
 from betahat.formula.design import Design
@@ -161,8 +161,10 @@ class Predictors:
 
     def stand_in(self, name: str) -> Axis:
         """One value, for a predictor that does not affect the answer. Any would do."""
-        if self.is_factor(name) or name in self.fit.support.extents:
+        if name in self._factors or name in self.fit.support.extents:
             return self.usual(name).take([0])
+        if self.kind(name) == "text":
+            return Axis(name, Labels.of("1"), ("1",))
         return Axis.of_numbers(name, [1.0])
 
     def _find_usual(self, name: str) -> Axis:
@@ -179,7 +181,7 @@ class Predictors:
     def at(self, name: str, given: Any) -> Axis:
         """The predictor at a value, or at a list of them."""
         several = isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping))
-        items = list(given) if several and getattr(given, "ndim", 1) else [given]
+        items = list(given) if several and getattr(given, "shape", None) != () else [given]
         if not items:
             raise BetahatError(f"The list of values for `{name}` is empty. Give at least one.")
         if not self.is_factor(name):
@@ -292,13 +294,8 @@ def column_quantiles(
 
         return numbers
 
-    job, total = together([quantiles(finite(name), probabilities) for name in names]), None
-    while True:
-        try:
-            measure: Any = job.send(total)
-        except StopIteration as finished:
-            return dict(zip(names, finished.value, strict=True))
-        total = rows.reduce(measure)
+    job = together([quantiles(finite(name), probabilities) for name in names])
+    return dict(zip(names, drive(job, rows.reduce), strict=True))
 
 
 def are_levels(axis: Axis, levels: Levels) -> bool:

@@ -138,7 +138,9 @@ class Grid:
         x = np.asarray(self._block.columns[name], float)
         if node.bare().form == "name":
             return np.ones_like(x)
-        low, _, _, sd = self.predictors.extent(name)
+        if (extent := self.fit.support.extents.get(name)) is None:
+            return np.where(x, np.abs(x), 1.0)
+        low, _, _, sd = extent
         return np.where((low >= 0) & (x > 0), np.minimum(x, sd or x), sd or 1.0)
 
     @cached_property
@@ -278,7 +280,8 @@ def cell_columns(axes: Sequence[Axis], taken: Sequence[str] = ()) -> pl.DataFram
     for axis, places in zip(axes, crossed([axis.size for axis in axes]), strict=True):
         discrete = axis.levels or isinstance(axis.values, Labels)
         name = f"by_{axis.name}" if axis.name in taken else axis.name
-        columns.append(pl.Series(name, axis.labels if discrete else axis.values).gather(places))
+        values = axis.labels if discrete else np.asarray(axis.values)
+        columns.append(pl.Series(name, values).gather(places))
     return pl.DataFrame(columns)
 
 

@@ -46,13 +46,14 @@ def _numbers(design: Design, node: Node, block: Block) -> Array:
     basis = functions.basis_width(node)
     numbers: Any = (evaluate if basis else evaluate_numbers)(node, block, design.learned)
     if not (finite := np.isfinite(numbers)).all():
-        where = _where(design, node, block, ~np.atleast_2d(finite).all(axis=0))
+        where = _where(design, node, block, ~finite)
         raise BetahatError(f"`{node.label}` is undefined {where}. Choose other values.")
     return numbers
 
 
 def _where(design: Design, node: Node, block: Block, rows: Mask) -> str:
-    row = int(rows.argmax())
+    """The inputs of the first of the marked `rows` (last axis)."""
+    row = int(np.atleast_2d(rows).any(axis=0).argmax())
     inputs = {name: block.columns[name] for name in node.columns()}
     spelled = (
         f"`{name}` is "
@@ -94,7 +95,7 @@ def derivative(design: Design, node: Node, block: Block, name: str, spread: Arra
     size = np.abs(_numbers(design, node, block))
     jumps = (np.abs(near - 2 * far) < _JUMP * np.abs(near)) & (np.abs(near) * spread > size + 1)
     if jumps.any():
-        where = _where(design, node, block, np.atleast_2d(jumps).any(axis=0))
+        where = _where(design, node, block, jumps)
         raise BetahatError(
             f"`{node.label}` jumps {where}, so it has no slope there. Use `what_if` instead."
         )

@@ -203,7 +203,7 @@ class Finder:
         if axis.size > MOST_LEVELS:
             means = self.fit.combine(rows - rows[0]).estimate
             return finding._replace(
-                starts=np.nanargmin(means)[None], ends=np.nanargmax(means)[None]
+                starts=np.array([np.nanargmin(means)]), ends=np.array([np.nanargmax(means)])
             )
         return finding
 
@@ -289,7 +289,7 @@ def joint_test(fit: Fit, rows: Array) -> Test:
     """
     if not rows[:, :-1].any():
         return f_test("", math.nan, 0, math.nan)
-    rows = rows if len(rows) <= rows.shape[1] else np.linalg.qr(rows, mode="r")
+    rows = rows if len(rows) <= rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
     null, slack = fit.solution.null_space()
     lengths = float(np.linalg.norm(rows @ fit.solution.basis))
     if null.size:

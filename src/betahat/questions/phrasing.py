@@ -97,7 +97,9 @@ class Outcome(NamedTuple):
     def _size(self, effect: Effect, words: tuple[str, str]) -> tuple[str, str]:
         """How large it is, and what follows on its uncertainty."""
         values = self._told(effect)
-        estimate, low, high = (text + self.unit for text in figures(np.abs(values), values))
+        estimate, low, high = (
+            text + self.unit for text in figures([abs(v) for v in values], values)
+        )
         size = words[values[0] > 0].format(estimate)
         if math.isnan(effect.low):
             return size, " (the data give no interval for this)"

@@ -151,7 +151,7 @@ class Comparison:
             sums.append(GroupSums(matrix, steepness, groups, count))
             predictions.append(mean)
         parts = (np.ones(block.size), predictions[1] - predictions[0], beyond, unknown)
-        counts = np.array([np.bincount(groups, part, count) for part in parts])
+        counts = np.array([np.bincount(groups, part, count) for part in parts], float)
         return Totals(sums[0], sums[1], counts)
 
     def _placed(self, matrix: Matrix, rows: Block) -> tuple[Mask, Mask]:
