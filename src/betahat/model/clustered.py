@@ -83,7 +83,7 @@ def two_way(meat: Meat, names: tuple[str, ...]) -> Array:
     return meat.in_basis(factors[0] * first + factors[1] * second - factors[2] * both)
 
 
-def without_negative_part(meat: Array, loadings: Array | None) -> Array | None:
+def without_negative_part(meat: Array, loadings: Array) -> Array | None:
     """The meat once the negative eigenvalues of the coefficients' covariance are zero.
 
     That is sandwich's `fix = TRUE`; None if there are none. Projecting their eigenvectors out
@@ -94,7 +94,6 @@ def without_negative_part(meat: Array, loadings: Array | None) -> Array | None:
     least = _NEGATIVE * np.abs(variances).max()
     if not (count := np.count_nonzero(variances < -least)):
         return None
-    loadings = np.eye(len(meat)) if loadings is None else loadings
     # Small eigenvalues keep their accuracy when the largest entries come first.
     loadings = loadings[np.argsort(-np.linalg.norm(loadings, axis=1))]
     vectors = np.linalg.eigh(loadings @ meat @ loadings.T)[1][:, :count]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
@@ -30,17 +29,6 @@ def least_squares_scores(solution: Solution) -> Scores:
     return scores
 
 
-class Regression(Protocol):
-    """What a sandwich needs of a `Solution`. With other scores, the basis need not be its own."""
-
-    @property
-    def basis(self) -> Array: ...
-    @property
-    def rank(self) -> int: ...
-    @property
-    def rss(self) -> float: ...
-
-
 class Meat:
     """A fit's scores, for summing their products.
 
@@ -51,27 +39,19 @@ class Meat:
         unit: The residuals are given in this unit, so that their products cannot overflow.
     """
 
-    def __init__(self, rows: Rows, solution: Regression, n: int, scores: Scores) -> None:
+    def __init__(self, rows: Rows, solution: Solution, n: int, scores: Scores) -> None:
         self.rows, self.solution, self.n, self._scores = rows, solution, n, scores
         self.unit = (solution.rss / n) ** 0.5 or 1.0
-        self._rotation = None if self._well_conditioned() else self.rotation()
+        dense = isinstance(rows.design.dense_at, slice)
+        limit = FAST_AMPLIFICATION if dense else _SPARSE_AMPLIFICATION
+        careful = solution.factor.amplification[:-1].max() > limit
+        self._rotation = self.rotation() if careful else None
         self._basis = self._rotation.axes.T if self._rotation else solution.basis
-
-    def _well_conditioned(self) -> bool:
-        sparse = not isinstance(self.rows.design.dense_at, slice)
-        if isinstance(self.solution, Solution):
-            amplification = self.solution.factor.amplification[:-1].max()
-        elif sparse and (pilot := self._scores(self.rows.first())[0]).n:
-            squares = pilot.cross().toarray().diagonal() * (self.n / pilot.n)
-            amplification = (squares @ self.solution.basis**2).max() ** 0.5
-        else:
-            return False
-        return bool(amplification <= (_SPARSE_AMPLIFICATION if sparse else FAST_AMPLIFICATION))
 
     def rotation(self) -> Rotation:
         """Orthonormal columns, with the widest factor left sparse."""
         design, coded = self.rows.design, {}
-        if isinstance(self.solution, Solution) and not isinstance(design.dense_at, slice):
+        if not isinstance(design.dense_at, slice):
             coordinates = self.solution.coordinates
             terms = (term.columns for term in design.terms)
             coded = {term: coordinates[:, term] for term in terms if term[0] not in design.dense_at}

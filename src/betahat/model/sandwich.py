@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from betahat.linalg.solution import Solution
 from betahat.model.clustered import one_way, two_way, without_negative_part
 from betahat.model.covariance import Covariance, SmallSample
 from betahat.model.cr2 import bias_reduced
-from betahat.model.meat import LEVERAGE_ONE, Meat, Regression, Scores, least_squares_scores
+from betahat.model.meat import LEVERAGE_ONE, Meat, Scores, least_squares_scores
 from betahat.model.rows import Batch, Rows
 from betahat.model.serial import default_lags, newey_west
 from betahat.wording import counted, listing
@@ -90,34 +90,21 @@ class Errors(NamedTuple):
 
 
 def estimate_covariance(
-    errors: Errors,
-    rows: Rows,
-    solution: Regression,
-    n: int,
-    scores: Scores | None = None,
-    coefficients: Mapping[str, Array] | None = None,
+    errors: Errors, rows: Rows, solution: Solution, n: int, scores: Scores | None = None
 ) -> tuple[Covariance, list[str]]:
-    """The covariance of a solution, and notes on it.
-
-    Args:
-        scores: By default those of least squares, which needs a whole `Solution`.
-        coefficients: Each estimated coefficient's loadings, which a `Solution` knows itself.
-    """
+    """The covariance of a solution, and notes on it. `scores` defaults to least squares'."""
     df = n - solution.rank
     notes = [note for name in errors.clusters for note in _check_clusters(rows, name)]
     if errors.kind == "classical" or not df or not solution.rank:
         sigma = (solution.rss / df) ** 0.5 if df else np.nan
         return Covariance("classical", "classical", df, sigma), notes
-    meat = Meat(rows, solution, n, scores or least_squares_scores(cast(Solution, solution)))
-    if isinstance(solution, Solution) and coefficients is None:
-        loadings = solution.shift.coefficients(solution.basis)
-        coefficients = {rows.design.names[k]: loadings[k] for k in np.flatnonzero(solution.kept)}
+    meat = Meat(rows, solution, n, scores or least_squares_scores(solution))
     if errors.kind == "HAC":
         covariance = _serial(meat, errors.lags, errors.time)
     elif errors.kind == "CR2":
         covariance = _bias_reduced(meat, errors.clusters[0])
     elif errors.kind == "CR1":
-        covariance, clipped = _clustered(meat, errors.clusters, coefficients)
+        covariance, clipped = _clustered(meat, errors.clusters)
         notes += clipped
         if scores is None and covariance.df + 1 < _FEW_CLUSTERS:
             notes.append(
@@ -130,7 +117,7 @@ def estimate_covariance(
         warn(_NO_VARIATION)
         return replace(covariance, undefined=np.eye(solution.rank)), [_NO_VARIATION]
     if covariance.undefined is not None:
-        notes.append(_undefined(covariance, coefficients))
+        notes.append(_undefined(covariance, rows, solution))
     return covariance, [*notes, *_absorbed(rows, errors.clusters)]
 
 
@@ -183,15 +170,13 @@ def _clusters_in_words(rows: Rows, names: tuple[str, ...], kind: str) -> str:
     return f"clustered by {' and '.join(names)} ({kind}, {counts} clusters)"
 
 
-def _clustered(
-    meat: Meat, names: tuple[str, ...], coefficients: Mapping[str, Array] | None
-) -> tuple[Covariance, list[str]]:
+def _clustered(meat: Meat, names: tuple[str, ...]) -> tuple[Covariance, list[str]]:
     solution, notes = meat.solution, []
     if len(names) == 1:
         total = one_way(meat, names[0])
     else:
         total = two_way(meat, names)
-        loadings = np.array(list(coefficients.values())) if coefficients else None
+        loadings = solution.shift.coefficients(solution.basis)[:-1][solution.kept]
         if (clipped := without_negative_part(total, loadings)) is not None:
             total = clipped
             notes.append(
@@ -225,11 +210,9 @@ def _serial(meat: Meat, lags: int | None, time: str | None) -> Covariance:
     return Covariance("HAC", description, df, root=meat.root(newey_west(meat, lags, time) * n / df))
 
 
-def _undefined(covariance: Covariance, coefficients: Mapping[str, Array] | None) -> str:
-    which = "some coefficients"
-    if coefficients:
-        lost = covariance.rests_on_undefined(np.array(list(coefficients.values())))
-        which = listing(compress(coefficients, lost), most=6)
+def _undefined(covariance: Covariance, rows: Rows, solution: Solution) -> str:
+    lost = covariance.rests_on_undefined(solution.shift.coefficients(solution.basis))
+    which = listing(compress(rows.design.names, lost), most=6)
     return (
         f"There is no {covariance.name} standard error for {which}: the estimate rests on a row "
         "of leverage 1, such as the only row of a level. Merge or drop such levels."
