@@ -195,6 +195,14 @@ def test_a_computed_factor_has_levels_unless_its_column_is_set(birds):
     assert bh.means(fit, "sex").table["term"].to_list() == ["female", "male"]
 
 
+def test_dates_are_given_and_shown_as_dates(birds):
+    fit = bh.lm("y ~ sex * day", birds.with_columns(day=pl.date("year", 1, 1)))
+    table = bh.means(fit, "sex", at={"day": ["2007-06-01", "2008-06-01"]}).table
+    assert table["day"].to_list() == ["2007-06-01"] * 2 + ["2008-06-01"] * 2
+    predicted = fit.predict(table.select("day", sex="term")).table
+    assert_allclose(table["estimate"], predicted["estimate"])
+
+
 def test_a_loaded_fit_answers_unless_rows_are_needed(birds, tmp_path):
     fit = bh.lm("log(y) ~ species + sex * factor(year) + x + big", birds)
     fit.save(tmp_path / "fit.json")

@@ -126,6 +126,12 @@ def test_a_condition_and_a_true_or_false_response(data):
     assert f"chance of `won` is {size} higher where `x > 5` holds" in told(fit)
 
 
+def test_missingness_is_a_condition(data):
+    fit = bh.lm("y ~ is.na(z)", data.with_columns(z=pl.when(pl.col("x") > 3).then("z")))
+    assert "lower where `is.na(z)` holds" in told(fit)
+    assert_allclose(stated(fit, "z")[0, 0], fit.coef["is.na(z)"])
+
+
 def test_the_extremes_of_many_levels_get_no_interval(data):
     found = bh.explain(bh.lm("y ~ shop + x", data), focus="shop")
     assert len(found.sentences) == 2

@@ -33,12 +33,14 @@ class Axis(NamedTuple):
         values: Numbers, or labels.
         labels: The values in words.
         levels: All the values that it has in the data, if it is discrete.
+        kind: What the numbers of one that is not discrete stand for.
     """
 
     name: str
     values: Values
     labels: tuple[str, ...]
     levels: Levels | None = None
+    kind: Kind = "number"
 
     @classmethod
     def of_levels(cls, name: str, levels: Levels) -> Axis:
@@ -53,7 +55,7 @@ class Axis(NamedTuple):
         labels = tuple(in_words(value, kind) for value in values.tolist())
         if len(set(labels)) < len(labels):
             labels = tuple(spell(value) for value in values.tolist())
-        return cls(name, values, labels)
+        return cls(name, values, labels, kind=kind)
 
     @property
     def size(self) -> int:
@@ -76,7 +78,7 @@ class Axis(NamedTuple):
 def in_words(value: float, kind: Kind = "number") -> str:
     """A value for a label: exactly if that is short, and otherwise rounded."""
     if kind == "date" or (kind == "boolean" and value in (0, 1)):
-        return spell(value, kind)
+        return spell(value, kind).partition(".")[0]  # to the second
     return text if len(text := spell(value)) <= 9 or not value % 1 else amount(value, 5)
 
 

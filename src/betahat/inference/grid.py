@@ -108,7 +108,7 @@ class Grid:
     @property
     def cells(self) -> pl.DataFrame:
         """A row for each cell and a column for each axis: text for a factor, or else numbers."""
-        return cell_columns(self.axes)
+        return cell_columns([axis._replace(kind="number") for axis in self.axes])
 
     def rows(self) -> Array:
         """A shifted row of [X y] for each cell, whose value is the mean response there."""
@@ -278,9 +278,9 @@ def cell_columns(axes: Sequence[Axis], taken: Sequence[str] = ()) -> pl.DataFram
     """A row for each combination of the axes. A name that is `taken` gets "by_" before it."""
     columns = []
     for axis, places in zip(axes, crossed([axis.size for axis in axes]), strict=True):
-        discrete = axis.levels or isinstance(axis.values, Labels)
+        in_words = axis.levels or axis.kind == "date" or isinstance(axis.values, Labels)
         name = f"by_{axis.name}" if axis.name in taken else axis.name
-        values = axis.labels if discrete else np.asarray(axis.values)
+        values = axis.labels if in_words else np.asarray(axis.values)
         columns.append(pl.Series(name, values).gather(places))
     return pl.DataFrame(columns)
 

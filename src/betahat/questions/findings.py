@@ -14,7 +14,7 @@ from betahat.data.block import Block
 from betahat.errors import BetahatError
 from betahat.formula import functions
 from betahat.formula.evaluate import evaluate
-from betahat.formula.syntax import Node
+from betahat.formula.syntax import Node, quote_name
 from betahat.inference import wald
 from betahat.inference.axes import Axis, Predictors, column_quantiles
 from betahat.inference.grid import Grid
@@ -109,6 +109,8 @@ class Finder:
             return "curve", ()
         if all(node.bare().form == "name" for node in nodes):
             return "line", (low, high)
+        if len(nodes) == 1 and nodes[0].bare().code == f"is.na({quote_name(name)})":
+            return "condition", (low, math.nan)
         # Uneven steps, so that no period fits them; and the numbers at which a term might break.
         marks = [functions.literal(p) for node in nodes for p in node.walk() if p.form == "number"]
         x = np.unique(
@@ -137,8 +139,8 @@ class Finder:
     def _round(self, name: str, values: Array) -> Axis:
         """Values as a reader would quote them: to two digits of their spacing, and in range."""
         low, high, _, sd = self.known.extent(name)
-        kind = self.known.kind(name)
-        spreads = [sd or 1, *np.diff(np.unique(values)), *np.abs(values[values != 0])]
+        kind, values = self.known.kind(name), np.clip(values, low, high)
+        spreads = [sd or 1, *np.diff(np.unique(values)), *(values if low > 0 else ())]
         whole_days = kind == "date" and sd >= 2
         rounded = np.round(values, 0 if whole_days else 1 - math.floor(math.log10(min(spreads))))
         return Axis.of_numbers(name, np.unique(np.clip(rounded, low, high)), kind)
