@@ -284,6 +284,7 @@ def test_a_prediction_interval_uses_the_new_rows_variance():
     fit = bh.gls("y ~ x", frame, variance="arm", weights="w", **AR)
     ratios = np.array([fit.structure.ratios["c"], fit.structure.ratios["b"] / 2])
     assert_allclose(variance(fit, new)[0], (fit.sigma * ratios) ** 2)
+    assert 0.85 < bh.score(fit, panel(seed=1)).table["coverage"][0] <= 1
     with pytest.raises(bh.BetahatError, match="needs `arm`"):
         variance(fit, {"x": 0, "w": 1})
     with pytest.raises(bh.BetahatError, match="never saw"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -142,14 +142,9 @@ def _rows_to_predict(
             f"The new rows lack {listing(absent)}, which the model needs. Add values."
         )
     condition = None if subset is None else column_or_expression("subset", subset, source)
-    weights = [node for node in extra if node == fit.weights]
-    rows = new_rows(
-        fit.design, fit.solution.shift, source, extra=weights, subset=condition, keep=keep
+    return new_rows(
+        fit.design, fit.solution.shift, source, extra=extra, subset=condition, keep=keep
     )
-    if labels := tuple(node for node in extra if node != fit.weights):  # these may be text
-        rows = rows.reading([node.value for node in labels], keep)
-        rows = replace(rows, framing=rows.framing._replace(others=rows.framing.others + labels))
-    return rows
 
 
 def _back_transformed(
@@ -185,6 +180,3 @@ def count_notes(totals: Counter[str]) -> Iterator[str]:
         )
     if count := totals["incomplete"]:
         yield f"No prediction for {counted(count, 'row')} with missing values."
-
-
-_count_notes = count_notes
