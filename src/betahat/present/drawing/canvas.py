@@ -1,0 +1,212 @@
+"""What every figure shares: its colours, its panels and its words. Nothing here is global."""
+
+from __future__ import annotations
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from matplotlib import dates, figure, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from betahat.wording import printable
+
+T = TypeVar("T")
+
+# Okabe and Ito's (2008) colours, which stay apart under each kind of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+BLUE, RED = COLOURS[:2]
+INK, GREY, FAINT = "#222222", "#666666", "#E8E8E8"
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+_MARKERS = "os^DvP"
+
+MOST_PANELS = 12
+_LETTERS_PER_INCH = 11
+
+
+class Figure(figure.Figure):
+    """A Matplotlib figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def literal(text: str, width: int = 40, lines: int = 2) -> str:
+    """Text that is drawn as it is spelled, never as mathematics, in so many lines at most."""
+    wrapped = textwrap.wrap(printable(text), width, break_on_hyphens=False)
+    if len(wrapped) > lines:  # long names tend to differ at their ends
+        wrapped[lines - 1 :] = ["…" + " ".join(wrapped[lines - 1 :])[1 - width :]]
+    return "\n".join(wrapped).replace("$", r"\$")
+
+
+def panels(
+    title: str,
+    count: int = 1,
+    *,
+    caption: str = "",
+    columns: int | None = None,
+    size: tuple[float, float] | None = None,
+    **sharing: Any,
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels, each of `size` inches, between a title and a caption."""
+    columns = columns or (2 if count == 4 else min(count, 3))
+    rows = math.ceil(count / columns)
+    width, height = size or {1: (7.0, 4.0), 2: (4.0, 3.0)}.get(columns, (3.0, 2.5))
+    letters = int(width * columns * _LETTERS_PER_INCH)
+    title, caption = literal(title, letters - 8, 3), literal(caption, int(1.3 * letters), 6)
+    margins = 0.2 * (title.count("\n") + 2) + 0.16 * (caption.count("\n") + bool(caption))
+    page = Figure((width * columns, height * rows + margins), dpi=110, facecolor="white")
+    page.set_layout_engine("constrained", w_pad=0.08, h_pad=0.06)
+    page.suptitle(title, x=0.012, ha="left", size=11.5, weight="bold", color=INK)
+    if caption:
+        page.supxlabel(caption, x=0.012, ha="left", size=8.5, color=GREY)
+    every = list(page.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for spare in every[count:]:
+        spare.remove()
+    for axes in every[:count]:
+        _style(axes)
+    return page, every[:count]
+
+
+def _style(axes: Axes) -> None:
+    axes.set(facecolor="white", axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
+    axes.grid(color=FAINT, linewidth=0.6)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(Numbers())
+
+
+class Numbers(ticker.ScalarFormatter):
+    """Plain ticks, with thousands as k, M and B so that neighbours do not touch."""
+
+    def __init__(self) -> None:
+        super().__init__(useMathText=False)
+        self.set_powerlimits((-4, 12))
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        labels = super().format_ticks(values)
+        largest = max(map(abs, values), default=0)
+        for unit, mark in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+            if largest >= max(unit, 1e4) and not self.get_offset():
+                short = [f"{value / unit:.12g}{mark}" if value else "0" for value in values]
+                if max(map(len, short)) < max(map(len, labels)):
+                    return [self.fix_minus(text) for text in short]
+        return labels
+
+
+def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    """Name a panel and its axes, in lines that fit it."""
+    width, height = _room(axes)
+    axes.set_xlabel(literal(x, width), size=9.5, color=INK)
+    axes.set_ylabel(literal(y, height), size=9.5, color=INK)
+    if title:
+        axes.set_title(literal(title, width), loc="left", size=10, color=INK)
+
+
+def _room(axes: Axes) -> tuple[int, int]:
+    """How many letters fit along a panel's width and its height."""
+    inches = axes.bbox.size / axes.figure.dpi
+    width, height = (max(int(length * _LETTERS_PER_INCH), 12) for length in inches)
+    return width, height
+
+
+def series(place: int, *, marker: bool = False) -> dict[str, Any]:
+    """The look of one of several series. They differ in shape too, for print in grey."""
+    turn, place = divmod(place, len(COLOURS))
+    shape = {"marker": _MARKERS[place]} if marker else {"linestyle": _DASHES[(place + turn) % 6]}
+    return {"color": COLOURS[place], **shape}
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> None:
+    """A key above the panel, where it hides nothing."""
+    room = int(1.3 * _room(axes)[0])
+    # Matplotlib leaves out a label that starts with an underscore.
+    names = [" " * name.startswith("_") + literal(name, room - 4, 1) for _, name in entries]
+    axes.legend(
+        [handle for handle, _ in entries],
+        names,
+        title=literal(title, room, 1) or None,
+        ncols=max(1, room // (max(map(len, names)) + 5)),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        alignment="left",
+        frameon=False,
+        fontsize=8.5,
+        title_fontsize=8.5,
+        labelcolor=INK,
+        borderaxespad=0,
+        columnspacing=1,
+        handletextpad=0.4,
+        labelspacing=0.25,
+    )
+
+
+def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: Any) -> Any:
+    """A reference line across the panel."""
+    look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1.8} | look
+    return axes.axhline(y or 0, **look) if x is None else axes.axvline(x, **look)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Put names down the side, at 0, 1, 2… from the top."""
+    axes.set_yticks(range(len(names)), [literal(name, 34) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def name_columns(axes: Axes, names: Sequence[str], most: int = 12) -> None:
+    """Put names along the bottom, at 0, 1, 2…: slanted if they are long, and `most` at most."""
+    places = range(0, len(names), math.ceil(len(names) / most))
+    shown = [names[place] for place in places]
+    if (max(map(len, shown)) + 1) * len(shown) <= 1.15 * _room(axes)[0]:
+        axes.set_xticks(places, [literal(name, 60, 1) for name in shown])
+    else:
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(places, [literal(name, 16, 1) for name in shown], **slant)
+    axes.set_xlim(-0.6, len(names) - 0.4)
+    axes.grid(False, axis="x")
+
+
+def as_dates(axis: Axis) -> None:
+    """Label an axis that counts days from 1970."""
+    locator = dates.AutoDateLocator(minticks=2, maxticks=6)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def as_counts(axis: Axis) -> None:
+    axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
+
+
+def as_percent(axis: Axis) -> None:
+    axis.set_major_formatter(lambda value, _: f"{100 * value:.6g}%")
+
+
+def log_x(axes: Axes) -> None:
+    """A logarithmic horizontal axis with plain numbers. Call it once the data are drawn."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    if high < 300 * low:
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def first_few(items: Sequence[T], noun: str, most: int = MOST_PANELS) -> tuple[Sequence[T], str]:
+    """As many items as a figure holds, and a sentence for its caption if some are left out."""
+    cut = f" These are the first {most} of {len(items):,} {noun}." if len(items) > most else ""
+    return items[:most], cut
+
+
+def numbers(column: Any) -> Any:
+    """A table's column as floats, with NaN for a null."""
+    return np.asarray(column.cast(float).to_numpy(), float)

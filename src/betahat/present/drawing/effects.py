@@ -1,0 +1,214 @@
+"""A fit along each predictor: alone as an effect, or through the data with both bands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat.arrays import Array
+from betahat.data.sampling import lots
+from betahat.data.source import as_names
+from betahat.errors import BetahatError
+from betahat.inference.axes import Axis, Predictors
+from betahat.inference.grid import Grid
+from betahat.model.fit import Fit
+from betahat.model.rows import Batch
+from betahat.present.drawing import canvas
+from betahat.present.drawing.canvas import COLOURS, INK, RED, Figure
+from betahat.present.drawing.cloud import Cloud, shading
+from betahat.results import t_quantile
+from betahat.wording import percent
+
+_STEPS = 121
+
+
+class Curve(NamedTuple):
+    """The mean response along a predictor, its standard error, and the t for its intervals."""
+
+    axis: Axis
+    mean: Array
+    std_error: Array
+    t: Any
+
+    @classmethod
+    def along(
+        cls, predictors: Predictors, axis: Axis, given: Sequence[Axis], level: float
+    ) -> Curve:
+        means = predictors.fit.combine(Grid(predictors, [axis], given).rows())
+        return cls(axis, means.estimate, means.std_error, t_quantile(level, means.df))
+
+    @property
+    def x(self) -> Array:
+        return np.asarray(
+            np.arange(self.axis.size) if self.axis.levels else self.axis.values, float
+        )
+
+    def band(self, error_variance: Array | float = 0.0) -> tuple[Array, Array]:
+        margin = self.t * np.sqrt(self.std_error**2 + error_variance)
+        return self.mean - margin, self.mean + margin
+
+
+def effects(
+    fit: Fit, *, terms: str | Sequence[str] | None = None, level: float | None = None
+) -> Figure:
+    """The mean response along each predictor, at several values of one it interacts with."""
+    predictors, level = Predictors(fit), level or fit.level
+    names, cut = _chosen(predictors, terms)
+    caption = f"With {percent(level)} confidence intervals.{_held(predictors)}{cut}"
+    title = f"Predicted {fit.design.response} by {names[0] if len(names) == 1 else 'predictor'}"
+    figure, panels = canvas.panels(title, len(names), caption=caption, sharey=True)
+    for axes, name in zip(panels, names, strict=True):
+        axis, partner = _sweep(predictors, name), _partner(predictors, name)
+        settings = [[partner.take([k])] for k in range(partner.size)] if partner else [[]]
+        curves = [Curve.along(predictors, axis, given, level) for given in settings]
+        lines = [_effect(axes, curve, k, len(curves)) for k, curve in enumerate(curves)]
+        if partner:
+            canvas.legend(axes, list(zip(lines, partner.labels, strict=True)), partner.name)
+        _finish(axes, predictors, curves)
+    return figure
+
+
+def _effect(axes: Axes, curve: Curve, place: int, count: int) -> Any:
+    look = canvas.series(place, marker=bool(curve.axis.levels))
+    if not curve.axis.levels:
+        axes.fill_between(curve.x, *curve.band(), color=look["color"], alpha=0.18, linewidth=0)
+        return axes.plot(curve.x, curve.mean, linewidth=1.8, **look)[0]
+    x, few = curve.x + 0.6 * (place - (count - 1) / 2) / count, curve.axis.size <= 30
+    axes.vlines(x, *curve.band(), color=look["color"], linewidth=1.6 if few else 0.5)
+    return axes.plot(x, curve.mean, linestyle="", markersize=5 if few else 2, **look)[0]
+
+
+def data_and_fit(
+    fit: Fit, *, terms: str | Sequence[str] | None = None, level: float | None = None
+) -> Figure:
+    """The rows, the fit, and the bands for the mean and for one new observation.
+
+    With one predictor, or a number and a small factor, the points are the data. Otherwise each is
+    its residual added to the curve: what the row would show with the others at their usual values.
+    """
+    rows, predictors, level = fit.require_rows("This plot"), Predictors(fit), level or fit.level
+    names, cut = _chosen(predictors, terms)
+    group = _grouping(predictors) if terms is None else None
+    views: list[tuple[str, list[Axis]]] = [(name, []) for name in names]
+    if group:
+        (name,) = set(names) - {group.name}
+        views = [(name, [group.take([k])]) for k in range(group.size)]
+    curves = [Curve.along(predictors, _sweep(predictors, n), given, level) for n, given in views]
+    as_observed, theta = bool(group) or len(predictors.names) == 1, -fit.solution.theta
+
+    def measure(batch: Batch) -> list[Cloud]:
+        residuals, clouds = batch.matrix.dot(theta), []
+        for place, curve in enumerate(curves):
+            axis = curve.axis
+            x = np.asarray(axis.codes(batch) if axis.levels else batch.column(axis.name), float)
+            y = rows.response(batch) if as_observed else _read_off(curve, x) + residuals
+            if axis.levels:
+                x = np.where(x < 0, np.nan, x + 0.4 * (lots(batch.positions(), 0) - 0.5))
+            own = group.codes(batch) == place if group else slice(None)
+            clouds.append(Cloud(x[own], y[own]))
+        return clouds
+
+    clouds = rows.reduce(measure)
+    alike = not fit.error_inputs and getattr(fit, "diagonal", 1) is not None
+    caption = f"The darker band is the {percent(level)} confidence interval for the mean"
+    caption += (
+        ", and the lighter one the prediction interval for one new observation."
+        if alike
+        else ". The rows' variances differ, so no one prediction band holds for them all."
+    )
+    if not as_observed:
+        caption += f"{_held(predictors)} The points are adjusted to match."
+    figure, panels = canvas.panels(
+        f"{fit.design.response}: the data and the fit",
+        len(curves),
+        caption=caption + shading(*clouds) + cut,
+        sharey=True,
+    )
+    first = rows.first()
+    for place, (axes, curve, cloud) in enumerate(zip(panels, curves, clouds, strict=True)):
+        cloud.draw(axes)
+        if alike:
+            _band(axes, curve, curve.band(fit.error_variance(first, curve.mean)), 0.11)
+        _band(axes, curve, curve.band(), 0.35)
+        if curve.axis.levels:
+            axes.hlines(curve.mean, curve.x - 0.35, curve.x + 0.35, color=RED, linewidth=1.8)
+        else:
+            axes.plot(curve.x, curve.mean, color=RED, linewidth=1.6)
+        _finish(axes, predictors, [curve], f"{group.name} = {group.labels[place]}" if group else "")
+    return figure
+
+
+def _read_off(curve: Curve, x: Array) -> Array:
+    """The curve at x, by interpolation. Its steps are even, so there is nothing to search."""
+    ends = curve.x[[0, -1]]
+    steps = np.nan_to_num((x - ends[0]) * ((len(curve.mean) - 1) / (np.ptp(ends) or 1)))
+    below = steps.astype(np.intp).clip(0, len(curve.mean) - 1)
+    rise = np.nan_to_num(np.diff(curve.mean, append=np.nan))
+    return np.asarray(curve.mean[below] + (steps - below) * rise[below])
+
+
+def _band(axes: Axes, curve: Curve, band: tuple[Array, Array], alpha: float) -> None:
+    x, low, high = curve.x, *band
+    if curve.axis.levels:  # a box for each level, with a gap between
+        x = (x[:, None] + [-0.35, 0.35, np.nan]).ravel()
+        low, high = np.repeat(band, 3, axis=1)
+    axes.fill_between(x, low, high, color=RED, alpha=alpha, linewidth=0, zorder=1.7)
+
+
+def _finish(axes: Axes, predictors: Predictors, curves: list[Curve], title: str = "") -> None:
+    axis, leftmost = curves[0].axis, axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
+    canvas.label(axes, axis.name, predictors.fit.design.response if leftmost else "", title)
+    if axis.levels:
+        canvas.name_columns(axes, axis.labels)
+    elif predictors.kind(axis.name) == "date":
+        canvas.as_dates(axes.xaxis)
+    if all(np.isnan(curve.mean).all() for curve in curves):
+        words = "The data cannot separate this\nfrom the other predictors"
+        axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", size=9, color=INK)
+
+
+def _chosen(predictors: Predictors, terms: str | Sequence[str] | None) -> tuple[Sequence[str], str]:
+    names = [predictors.resolve(name) for name in as_names(terms)] or predictors.names
+    if not names:
+        raise BetahatError('This model has no predictors to draw. Use the kind "coefficients".')
+    shown, cut = canvas.first_few(list(dict.fromkeys(names)), "predictors")
+    return shown, cut and f"{cut} Choose others with terms."
+
+
+def _held(predictors: Predictors) -> str:
+    if len(predictors.names) == 1:
+        return ""
+    discrete = any(predictors.usual(name).levels for name in predictors.names)
+    return f" Other predictors are at their means{', or averaged over their levels' * discrete}."
+
+
+def _sweep(predictors: Predictors, name: str) -> Axis:
+    """A predictor at its levels, or at even steps over its range."""
+    if (usual := predictors.usual(name)).levels:
+        return usual
+    low, high, *_ = predictors.extent(name)
+    return Axis.of_numbers(name, np.linspace(low, high, _STEPS))
+
+
+def _partner(predictors: Predictors, name: str) -> Axis | None:
+    """What `name` interacts with: a small factor, or a number at its mean and an SD either way."""
+    for other in predictors.partners(name):
+        if not (usual := predictors.usual(other)).levels:
+            low, high, mean, sd = predictors.extent(other)
+            digits = 1 - int(np.floor(np.log10(sd or 1)))
+            values = np.round([mean - sd, mean, mean + sd], digits).clip(low, high)
+            return Axis.of_numbers(other, np.unique(values), predictors.kind(other))
+        if usual.size <= len(COLOURS):
+            return usual
+    return None
+
+
+def _grouping(predictors: Predictors) -> Axis | None:
+    """The factor, in a model of one number and one small factor."""
+    if len(predictors.names) != 2:
+        return None
+    factors = [axis for axis in map(predictors.usual, predictors.names) if axis.levels]
+    return factors[0] if len(factors) == 1 and factors[0].size <= len(COLOURS) else None

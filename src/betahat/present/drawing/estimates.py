@@ -1,0 +1,148 @@
+"""Dots with intervals, and bars: a row for each named thing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from betahat.arrays import Array
+from betahat.data.source import as_names
+from betahat.errors import BetahatError, suggestion
+from betahat.present.drawing import canvas
+from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, numbers
+from betahat.wording import number, percent
+
+MOST_ROWS = 40
+
+
+def places_of(names: Sequence[str], terms: str | Sequence[str] | None) -> list[int]:
+    """The places of the names asked for, where a term stands for all its columns.
+
+    By default they are all but an intercept, whose size would dwarf the others.
+    """
+    places = []
+    for term in as_names(terms):
+        found = [j for j, name in enumerate(names) if term in (name, _term_of(name))]
+        if not found:
+            raise BetahatError(f"`{term}` is not a term here. {suggestion(term, names)}")
+        places += found
+    usual = [j for j, name in enumerate(names) if name != "Intercept"]
+    return list(dict.fromkeys(places)) or usual or list(range(len(names)))
+
+
+def _term_of(column: str) -> str:
+    return ":".join(part.partition("[")[0] for part in column.split(":"))
+
+
+def rows_of(title: str, names: Sequence[str], caption: str = "") -> tuple[Figure, Axes]:
+    """One panel, as tall as its named rows need."""
+    if not names:
+        raise BetahatError("This result's table has no rows, so there is nothing to draw.")
+    pitch = 0.36 if max(map(len, names)) > 34 else 0.27
+    figure, (axes,) = canvas.panels(title, caption=caption, size=(7.5, 1 + pitch * len(names)))
+    canvas.name_rows(axes, names)
+    return figure, axes
+
+
+def write_beside(axes: Axes, texts: Sequence[str]) -> None:
+    """A column of text to the right of the rows."""
+    for place, text in enumerate(texts):
+        at = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+        look: dict[str, Any] = {"va": "center", "size": 8.5, "color": GREY, **at}
+        axes.annotate(canvas.literal(text, 44, 1), (1, place), (6, 0), **look)
+
+
+def dots(
+    title: str,
+    names: Sequence[str],
+    table: pl.DataFrame,
+    *,
+    axis: str = "Estimate",
+    caption: str = "",
+    null: float | None = 0.0,
+) -> Figure:
+    """An estimate table, with its numbers written beside it and a line at the `null` value."""
+    names, cut = canvas.first_few(names, "rows", MOST_ROWS)
+    figure, axes = rows_of(title, names, caption + cut)
+    columns = ("estimate", "conf_low", "conf_high")
+    estimate, low, high = (numbers(table[column])[:MOST_ROWS] for column in columns)
+    places = np.arange(len(names))
+    axes.plot(estimate, places, "o", color=BLUE, markersize=5.5)
+    bounded = np.isfinite(low) & np.isfinite(high)
+    axes.hlines(places[bounded], low[bounded], high[bounded], color=BLUE, linewidth=1.8)
+    if null is not None:
+        canvas.rule(axes, x=null)
+    left, right = axes.set_xlim(axes.get_xlim())
+    for k in np.flatnonzero(np.isinf(low) | np.isinf(high)):  # one-sided: it runs off the panel
+        axes.hlines(k, max(low[k], left), min(high[k], right), color=BLUE, linewidth=1.8)
+    write_beside(axes, list(map(_in_figures, estimate, low, high)))
+    canvas.label(axes, axis)
+    return figure
+
+
+def _in_figures(estimate: float, low: float, high: float) -> str:
+    if np.isnan(estimate):
+        return "not estimable"
+    if np.isnan(high - low):
+        return number(estimate, 3)
+    digits = next((d for d in range(3, 8) if number(low, d - 1) != number(high, d - 1)), 3)
+    return "{}  ({}, {})".format(*(number(value, digits) for value in (estimate, low, high)))
+
+
+def bars(
+    title: str,
+    names: Sequence[str],
+    values: Array,
+    texts: Sequence[str],
+    *,
+    axis: str,
+    caption: str = "",
+    marked: Any = False,
+) -> tuple[Figure, Axes]:
+    """A bar for each name, with some text beside it. The `marked` ones stand out."""
+    colours = np.where(np.broadcast_to(marked, len(names)), RED, BLUE)[:MOST_ROWS]
+    names, cut = canvas.first_few(names, "rows", MOST_ROWS)
+    figure, axes = rows_of(title, names, caption + cut)
+    lengths = np.where(np.isfinite(values), values, 0)[:MOST_ROWS]
+    axes.barh(range(len(names)), lengths, 0.6, color=colours.tolist())
+    axes.grid(False, axis="y")
+    write_beside(axes, texts[:MOST_ROWS])
+    canvas.label(axes, axis)
+    return figure, axes
+
+
+def confidence(result: Any) -> str:
+    """The caption for a result's intervals."""
+    level = getattr(result, "level", None)
+    return f"Lines are {percent(level) + ' ' if level else ''}confidence intervals."
+
+
+def heading(result: Any) -> str:
+    """The first line of a result's title."""
+    return str(getattr(result, "title", "Estimates")).partition("\n")[0]
+
+
+def estimates(result: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+    """Any result whose table is an estimate table."""
+    names = getattr(result, "labels", None) or result.table["term"].to_list()
+    places, means = places_of(names, terms), getattr(result, "kind", None) == "means"
+    return dots(
+        heading(result),
+        [names[j] for j in places],
+        result.table[places],
+        axis="Mean" if means else "Estimate",
+        caption=confidence(result),
+        null=None if means else 0.0,
+    )
+
+
+def coefficients(fit: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+    """A fit's coefficients, under its own covariance."""
+    table = fit.table[places_of(fit.table["term"].to_list(), terms)]
+    caption = f"{confidence(fit)} Each coefficient is per unit of its own column."
+    title = f"Coefficients for {fit.design.response}"
+    return dots(title, table["term"].to_list(), table, axis="Coefficient", caption=caption)

@@ -1,0 +1,93 @@
+"""A figure for any result. Matplotlib is imported only when one is drawn."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from betahat.data.write import PathLike, atomic
+from betahat.errors import BetahatError, check_choice
+from betahat.results import Result
+from betahat.wording import listing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = ("png", "svg", "pdf")
+
+_ESTIMATES = {"estimates": "estimates:estimates"}
+
+# For each class of result, its kinds of plot and the function in `drawing` for each. The first is
+# the default. Classes go by name, so that drawing one result does not import every other.
+_KINDS: dict[str, dict[str, str]] = {
+    "Fit": {
+        "fit": "effects:data_and_fit",
+        "residuals": "residuals:four_plots",
+        "added_variable": "residuals:added_variable",
+        "effects": "effects:effects",
+        "coefficients": "estimates:coefficients",
+        "observed": "residuals:observed",
+    },
+}
+
+
+def plot(result: Result, kind: str | None = None, **options: Any) -> Figure:
+    """Draw a result. The figure shows in a notebook, and `.savefig("name.png")` writes it.
+
+    Args:
+        result: What any function of betahat returned.
+        kind: Which of the result's plots. For a fit: "fit" (the data, the fit and both bands),
+            "residuals", "added_variable", "effects", "coefficients" or "observed". A kind that
+            does not apply is an error that lists those that do.
+        options: `terms` chooses among the predictors or coefficients, and `level` sets the
+            confidence level of a fit's bands.
+    """
+    known = _kinds(result)
+    kind = _default(result, known) if kind is None else str(kind).replace("-", "_")
+    kind = check_choice("kind", kind, known)
+    module, _, name = known[kind].partition(":")
+    draw: Callable[..., Figure] = getattr(import_module(f"{__package__}.drawing.{module}"), name)
+    allowed = list(inspect.signature(draw).parameters)[1:]
+    if unknown := [option for option in options if option not in allowed]:
+        takes = f"It takes {listing(allowed)}." if allowed else "Leave it out."
+        raise BetahatError(f"The plot {kind!r} has no option `{unknown[0]}`. {takes}")
+    return draw(result, **options)
+
+
+def _kinds(result: Result) -> dict[str, str]:
+    if not isinstance(result, Result):
+        raise BetahatError(
+            f"`plot` takes a result, such as that of `lm`, not a {type(result).__name__}. "
+            "To draw a table's columns, plot `explore(data)`."
+        )
+    for ancestor in type(result).__mro__:
+        if ancestor.__name__ in _KINDS:
+            return _KINDS[ancestor.__name__]
+    if {"term", "estimate", "conf_low", "conf_high"} <= set(result.table.columns):
+        return _ESTIMATES
+    raise BetahatError(f"A {type(result).__name__} has no plot. Its numbers are in `.table`.")
+
+
+def _default(result: Any, known: dict[str, str]) -> str:
+    if "fit" in known and (result.rows is None or not result.design.predictors):
+        return "coefficients"
+    return next(iter(known))
+
+
+def image_format(path: PathLike) -> str:
+    """The format that a file's suffix names."""
+    if (suffix := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise BetahatError(
+            f"Name the plot's file with .png, .svg or .pdf, not `{Path(path).name}`."
+        )
+    return suffix
+
+
+def save(figure: Figure, path: PathLike) -> None:
+    """Write a figure whole or not at all."""
+    suffix = image_format(path)
+    with atomic(path) as file:
+        figure.savefig(file, format=suffix, dpi=150)
