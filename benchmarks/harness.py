@@ -143,3 +143,9 @@ def linear_data(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:
 
 def additive(columns: int) -> str:
     return "y ~ " + " + ".join(f"x{j + 1}" for j in range(columns))
+
+
+def record(name: str, records: list[dict[str, Any]]) -> None:
+    """Keep the current figures beside the benchmarks, for `page.py`."""
+    lines = ",\n".join(json.dumps(each, ensure_ascii=False) for each in records)
+    Path(__file__).with_name(name).write_text(f"[\n{lines}\n]\n", encoding="utf-8")

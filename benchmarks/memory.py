@@ -11,12 +11,11 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
-from harness import additive, command, linear_data
+from harness import additive, command, linear_data, record
 
 import betahat as bh
 from betahat.data.write import write_table
 
-RESULTS = Path(__file__).with_name("memory.json")
 COLUMNS, PART = 10, 10**6
 
 _FIT = """
@@ -26,8 +25,9 @@ bh.lm
 start = time.perf_counter()
 fit = bh.lm(sys.argv[2], sys.argv[1], cluster=sys.argv[3] or None)
 fit.table
+seconds = time.perf_counter() - start
 peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")][0].split()[1]
-print(json.dumps({"rows": fit.n, "seconds": time.perf_counter() - start, "peak_mb": int(peak) / 1e3}))
+print(json.dumps({"rows": fit.n, "seconds": seconds, "peak_mb": int(peak) / 1e3}))
 """
 
 
@@ -86,8 +86,8 @@ def cluster():
 if __name__ == "__main__":
     found = []
     for records in (tables, files, cluster):
-        for record in records():
-            print(record, flush=True)
-            found.append(record)
+        for each in records():
+            print(each, flush=True)
+            found.append(each)
     if "--record" in sys.argv:
-        RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, found)) + "\n]\n")
+        record("memory.json", found)

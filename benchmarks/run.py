@@ -55,10 +55,10 @@ def main() -> int:
         found.append(record)
     if arguments.record:
         groups = {record["group"] for record in found}
-        earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+        earlier = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else []
         current = [record for record in earlier if record["group"] not in groups] + found
         current.sort(key=lambda record: record["group"])
-        RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, current)) + "\n]\n")
+        harness.record(RESULTS.name, current)
     return int(not all(record["agrees"] for record in found))
 
 

@@ -51,7 +51,7 @@ connections = ExitStack()
 
 _HELP = """Linear regression from a table and a formula.
 
-Examples:
+**Examples**
 
 ```
 betahat fit example:marketing "sales ~ TV + radio + newspaper"

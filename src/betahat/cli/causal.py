@@ -39,7 +39,7 @@ def adjust(
 ) -> None:
     """Compare an exposure's crude and adjusted effects, and see what each covariate does.
 
-    Examples:
+    **Examples**
 
     ```
     betahat adjust example:marketing "sales ~ TV + radio + newspaper" --exposure newspaper
@@ -96,7 +96,7 @@ def effect(
 ) -> None:
     """Estimate a treatment's average effect, allowing for measured confounders.
 
-    Examples:
+    **Examples**
 
     ```
     betahat effect example:penguins "body_mass_g ~ species + year" --treatment sex

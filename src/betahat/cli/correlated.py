@@ -54,7 +54,7 @@ def gls(
 ) -> None:
     """Fit a model whose errors are correlated or of unequal variance.
 
-    Examples:
+    **Examples**
 
     ```
     betahat gls example:penguins "body_mass_g ~ flipper_length_mm" --variance species
@@ -114,7 +114,7 @@ def iv(
 ) -> None:
     """Estimate an effect through instruments, by two-stage least squares.
 
-    Examples:
+    **Examples**
 
     ```
     betahat iv example:marketing "sales ~ TV + radio" --endogenous radio --instruments newspaper

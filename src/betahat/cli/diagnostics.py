@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """Check a model's assumptions, with advice on those that fail.
 
-    Examples:
+    **Examples**
 
     ```
     betahat check example:marketing "sales ~ TV + radio + newspaper"
@@ -49,7 +49,7 @@ def influence(
 ) -> None:
     """Show the rows that move a fit most. A file given to `-o` gets every row.
 
-    Examples:
+    **Examples**
 
     ```
     betahat influence example:marketing "sales ~ TV + radio" --keep market

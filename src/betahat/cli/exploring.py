@@ -27,7 +27,7 @@ def explore(
 ) -> None:
     """Summarise each column, the missing values and the correlations.
 
-    Examples:
+    **Examples**
 
     ```
     betahat explore example:marketing --response sales

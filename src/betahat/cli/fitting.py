@@ -27,7 +27,7 @@ def fit(
 ) -> None:
     """Fit a linear model and print its summary.
 
-    Examples:
+    **Examples**
 
     ```
     betahat fit example:marketing "sales ~ TV + radio + newspaper"
@@ -65,7 +65,7 @@ def predict(
 ) -> None:
     """Predict from a saved fit.
 
-    Examples:
+    **Examples**
 
     ```
     betahat predict model.json --at TV=100 radio=20,40 --interval prediction
@@ -98,7 +98,7 @@ def merge(
 ) -> None:
     """Merge fits made apart, or add rows to one, without the old rows.
 
-    Examples:
+    **Examples**
 
     ```
     betahat merge east.json west.json --save both.json

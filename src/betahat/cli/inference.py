@@ -43,7 +43,7 @@ def anova(
 ) -> None:
     """Test each term of a model as a whole.
 
-    Examples:
+    **Examples**
 
     ```
     betahat anova example:penguins "body_mass_g ~ species * sex"
@@ -89,7 +89,7 @@ def test(
 ) -> None:
     """Test linear hypotheses, or estimate functions and families of coefficients.
 
-    Examples:
+    **Examples**
 
     ```
     betahat test example:marketing "sales ~ TV + radio + newspaper" "TV = 2*radio"
@@ -158,7 +158,7 @@ def compare(
     Two groups may also be two files, each a saved fit or a printout from R or statsmodels:
     `betahat compare men.txt women.txt --means age=41.2,39.8`.
 
-    Examples:
+    **Examples**
 
     ```
     betahat compare example:marketing "sales ~ TV" "sales ~ TV + radio + newspaper"

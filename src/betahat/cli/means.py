@@ -50,7 +50,7 @@ def means(
 ) -> None:
     """Adjusted means of groups, their differences, and slopes.
 
-    Examples:
+    **Examples**
 
     ```
     betahat means example:penguins "body_mass_g ~ species * sex" species --by sex

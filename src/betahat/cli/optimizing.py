@@ -35,7 +35,7 @@ def optimize(
 ) -> None:
     """Split a budget, or choose a setting, for the best response.
 
-    Examples:
+    **Examples**
 
     ```
     betahat optimize example:marketing "sales ~ sqrt(TV) * radio" --over TV radio --total 100

@@ -58,7 +58,7 @@ def lasso(
 ) -> None:
     """Fit the lasso or an elastic net, and choose its penalty by validation.
 
-    Examples:
+    **Examples**
 
     ```
     betahat lasso example:marketing "sales ~ (TV + radio + newspaper)^2 + region"
@@ -81,7 +81,7 @@ def ridge(
 ) -> None:
     """Fit ridge regression, and choose its penalty by validation.
 
-    Examples:
+    **Examples**
 
     ```
     betahat ridge example:penguins "body_mass_g ~ ."

@@ -30,7 +30,7 @@ def explain(
 ) -> None:
     """Say what a model finds, in sentences.
 
-    Examples:
+    **Examples**
 
     ```
     betahat explain example:marketing "sales ~ TV + radio + newspaper"
@@ -60,7 +60,7 @@ def what_if(
 ) -> None:
     """Estimate how the response changes when predictors do.
 
-    Examples:
+    **Examples**
 
     ```
     betahat what-if example:marketing "sales ~ TV * radio" --add TV=20

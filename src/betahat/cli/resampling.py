@@ -32,7 +32,7 @@ def bootstrap(
 ) -> None:
     """Resample the data for standard errors and intervals. With `--cluster`, by whole groups.
 
-    Examples:
+    **Examples**
 
     ```
     betahat bootstrap example:marketing "sales ~ TV + radio"

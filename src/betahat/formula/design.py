@@ -44,7 +44,7 @@ class CodedTerm(NamedTuple):
 
 def is_categorical(variable: Node, kinds: Mapping[str, Kind]) -> bool:
     bare = variable.bare()
-    return kinds[bare.value] == "text" if bare.form == "name" else bare.is_call(*functions.FACTORS)
+    return kinds.get(bare.value) == "text" if bare.form == "name" else bare.is_call(*functions.FACTORS)
 
 
 class Design:

@@ -19,7 +19,7 @@ from betahat.data.parallel import add
 from betahat.data.source import PILOT_ROWS, Source, block_size
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
-from betahat.formula.design import Design
+from betahat.formula.design import Design, is_categorical
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix, stack
 from betahat.linalg.shift import Shift
@@ -269,7 +269,9 @@ def new_rows(
     observed = [formula.response] if response and formula.response else []
     framing = framing_for(
         [*observed, *formula.variables, *formula.offsets, *extra],
-        lambda variable: variable.code in design.levels,
+        lambda node: (
+            node.code in design.levels or (node in extra and is_categorical(node, design.kinds))
+        ),
         weights=None,
         subset=subset,
         learned=design.learned,

@@ -1,0 +1,112 @@
+"""Put the recorded figures into docs/speed.md, between its markers, and draw its chart."""
+
+import json
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "speed.md"
+
+
+def recorded(name):
+    return json.loads((HERE / f"{name}.json").read_bytes())
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def seconds(value):
+    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+
+
+def ratio(record):
+    return record["peer_seconds"] / record["seconds"]
+
+
+def times(value):
+    return f"{value:,.0f}×" if value >= 100 else f"{value:.3g}×"
+
+
+def races():
+    rows = [
+        [
+            each["job"],
+            seconds(each["seconds"]),
+            each["peer"],
+            seconds(each["peer_seconds"]),
+            times(ratio(each)),
+            times(each["goal"]) + ("" if ratio(each) >= each["goal"] else " **missed**"),
+            "" if each["difference"] is None else f"{each['difference']:.0e}",
+        ]
+        for each in recorded("results")
+    ]
+    return table(["job", "betahat", "peer", "its time", "ratio", "goal", "difference"], rows)
+
+
+def memory():
+    found = recorded("memory")
+    added = [[each["job"], f"{each['added_mb']:.0f} MB"] for each in found if "added_mb" in each]
+    files = [
+        [
+            each["job"],
+            f"{each['rows']:,}",
+            f"{each['file_mb']:,.0f} MB",
+            seconds(each["seconds"]),
+            f"{each['rows'] / each['seconds'] / 1e6:.1f} million",
+            f"{each['peak_mb']:.0f} MB",
+        ]
+        for each in found
+        if "peak_mb" in each
+    ]
+    (dask,) = (each for each in found if "workers" in each)
+    rate = dask["rows"] / dask["seconds"] / dask["workers"]
+    return (
+        f"{table(['table in memory', 'added by a fit'], added)}\n\n"
+        f"{table(['file', 'rows', 'size', 'time', 'rows a second', 'peak memory'], files)}\n\n"
+        f"On two local Dask workers of one thread each, {dask['rows']:,} rows of Parquet took "
+        f"{seconds(dask['seconds'])}: {rate / 1e6:.1f} million rows a second for each worker. A "
+        f"partition's result is {dask['bytes_sent']:,} bytes, whatever its rows.\n\n"
+        f"**An estimate, not a measurement:** at that rate, 10¹⁰ rows on 100 such workers would take "
+        f"about {1e10 / 100 / rate:.0f} s, and their 10,000 partitions would send "
+        f"{dask['bytes_sent'] / 100:.0f} MB in all. It assumes that storage and the scheduler keep up."
+    )
+
+
+def accuracy():
+    found = recorded("accuracy")
+    return table(list(found[0]), [list(each.values()) for each in found])
+
+
+def chart():
+    """Each job against its fastest peer. A goal below 1 marks a yardstick rather than a peer."""
+    fastest = {}
+    for each in sorted(recorded("results"), key=ratio, reverse=True):
+        if each["goal"] > 1:
+            fastest[each["job"]] = each
+    jobs = sorted(fastest.values(), key=ratio)
+    figure = Figure((9, 0.8 + 0.19 * len(jobs)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#0072B2" if ratio(each) >= 2 else "#D55E00" for each in jobs]
+    labels = [f"{each['job']} ({each['peer']})" for each in jobs]
+    axes.barh(labels, [ratio(each) - 1 for each in jobs], left=1, color=colours)
+    axes.axvline(2, color="0.3", linestyle=":")
+    axes.set(
+        xscale="log", xlabel="times faster than the fastest peer (dotted: twice)", ymargin=0.01
+    )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(labelsize=7)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(PAGE.parent / "images" / "speed.png", dpi=100)
+
+
+if __name__ == "__main__":
+    text = PAGE.read_text("utf-8")
+    for part in (races, memory, accuracy):
+        mark = f"<!-- {part.__name__} -->"
+        text = re.sub(f"{mark}.*{mark}", f"{mark}\n\n{part()}\n\n{mark}", text, flags=re.DOTALL)
+    PAGE.write_text(text, "utf-8")
+    chart()
