@@ -1,0 +1,209 @@
+"""The models that a search may choose among, and the criteria that rank them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.data.source import as_names
+from betahat.errors import BetahatError, FormulaError, suggestion
+from betahat.formula.design import Design
+from betahat.formula.terms import expand
+from betahat.linalg.reduced import Reduced
+from betahat.wording import counted
+
+CRITERIA = {
+    "aic": "AIC",
+    "aicc": "AICc",
+    "bic": "BIC",
+    "cp": "Mallows's Cp",
+    "adj_r2": "adjusted R²",
+    "cv": "cross-validation",
+}
+
+
+class Candidate(NamedTuple):
+    """A model: its terms' places, the rank of its columns with the intercept, and its RSS."""
+
+    terms: frozenset[int]
+    rank: int
+    rss: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Which sets of a design's terms are models.
+
+    Attributes:
+        needs: For each term, all the terms without which it may not appear. They come before it.
+        kept: The terms of every model.
+    """
+
+    design: Design
+    needs: tuple[frozenset[int], ...]
+    kept: frozenset[int]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, design: Design, keep: str | Sequence[str] | None) -> Scope:
+        needs, notes = _needs(design), []
+        kept = find_terms(design, keep, "keep")
+        factors = [
+            place
+            for place, term in enumerate(design.terms)
+            if len(term.variables) == 1 and term.variables[0].code in design.levels
+        ]
+        if not design.formula.intercept and len(factors) > 1 and factors[0] not in kept:
+            kept.add(factors[0])
+            name = design.terms[factors[0]].name
+            notes.append(f"`{name}` takes the place of the intercept, so every model keeps it.")
+        return cls(design, needs, _closed(kept, needs), tuple(notes))
+
+    @property
+    def intercept(self) -> int:
+        return int(self.design.formula.intercept)
+
+    @property
+    def free(self) -> list[int]:
+        """The terms that a search may add or drop."""
+        return [term for term in range(len(self.needs)) if term not in self.kept]
+
+    def completed(self, terms: Iterable[int]) -> frozenset[int]:
+        """The smallest model that has these terms."""
+        return self.kept | _closed(terms, self.needs)
+
+    def columns(self, terms: Iterable[int]) -> list[int]:
+        """The places in X of the intercept and these terms, in the design's order."""
+        own = (column for term in sorted(terms) for column in self.design.terms[term].columns)
+        return [*range(self.intercept), *own]
+
+    def names(self, terms: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.design.terms[term].name for term in sorted(terms))
+
+    def most_rank(self, n: int, max_size: int | None) -> int:
+        """The most coefficients that a model may have: it must leave a degree of freedom."""
+        return n - 1 if max_size is None else min(n - 1, max_size + self.intercept)
+
+    def check_room(self, rank: int, n: int, max_size: int | None) -> None:
+        """Refuse if the smallest model, which has this rank, is already too large."""
+        if rank >= n:
+            raise BetahatError(
+                f"The search has {counted(n, 'row')}, and the smallest model has "
+                f"{counted(rank, 'coefficient')}. Use more rows, or keep fewer terms."
+            )
+        if rank > self.most_rank(n, max_size):
+            raise BetahatError(
+                f"The terms that are kept make {counted(rank - self.intercept, 'column')}, which "
+                f"is more than max_size={max_size}. Raise it, or keep fewer terms."
+            )
+
+
+def _closed(terms: Iterable[int], needs: Sequence[frozenset[int]]) -> frozenset[int]:
+    return frozenset(needed for term in terms for needed in (term, *needs[term]))
+
+
+def _needs(design: Design) -> tuple[frozenset[int], ...]:
+    """A term needs those that it contains, and any other that decides how it is coded.
+
+    In `x:z + x:g` the factor g has a reference level only because x lies in an earlier term.
+    """
+    needs: list[frozenset[int]] = []
+    earlier: dict[frozenset[Any], int] = {}
+    for place, term in enumerate(design.terms):
+        variables = frozenset(term.variables)
+        if 2 ** len(variables) > len(earlier):
+            within = [earlier[other] for other in earlier if other < variables]
+        else:
+            parts = (part for k in range(1, len(variables)) for part in combinations(variables, k))
+            within = [earlier[part] for part in map(frozenset, parts) if part in earlier]
+        for variable, skip in zip(term.variables, term.skips, strict=True):
+            if skip and (rest := variables - {variable}) and rest not in earlier:
+                within.append(next(earlier[other] for other in earlier if rest <= other))
+        needs.append(_closed(within, needs))
+        earlier[variables] = place
+    return tuple(needs)
+
+
+def find_terms(design: Design, names: str | Sequence[str] | None, option: str) -> set[int]:
+    """The places of some terms. Each name is a term as a table prints it, or a formula's sum."""
+    found: set[int] = set()
+    if not as_names(names):
+        return found
+    by_name = {term.name: place for place, term in enumerate(design.terms)}
+    by_variables = {frozenset(term.variables): place for place, term in enumerate(design.terms)}
+    for name in as_names(names):
+        if name in by_name:
+            found.add(by_name[name])
+            continue
+        try:
+            found.update(by_variables[frozenset(term)] for term in expand(f"~ {name}").terms)
+        except (KeyError, FormulaError):
+            raise BetahatError(
+                f"`{option}` names `{name}`, which is not a term of the formula. "
+                + suggestion(name, by_name)
+            ) from None
+    return found
+
+
+class Criteria:
+    """Measures of fit, from a model's RSS and its number of coefficients k, as `Fit` has them.
+
+    AICc is AIC + 2K(K + 1)/(n − K − 1) with K = k + 1. Cp is RSS/σ̂² − n + 2k, with σ̂² from the
+    full model, and is NaN if that leaves no residuals.
+    """
+
+    def __init__(self, scope: Scope, reduced: Reduced, log_weights: float = 0.0) -> None:
+        self._n, self._log_weights, self._scope = reduced.n, log_weights, scope
+        self._variance = math.nan
+        if reduced.factor is not None:
+            full = reduced.regress(range(len(scope.design.names)))
+            if full.rss and full.rank < reduced.n:
+                self._variance = full.rss / (reduced.n - full.rank)
+        y, ones = reduced.rows[:, -1], reduced.rows[:, scope.design.anchor].sum(axis=1)
+        centred = y - ones * (ones @ y / (ones @ ones)) if scope.design.anchor else y
+        self._about_zero, self._about_mean = float(y @ y), float(centred @ centred)
+
+    def has_constant(self, models: Iterable[frozenset[int]]) -> Any:
+        """Whether each model spans the constant by construction."""
+        design = self._scope.design
+        if design.formula.intercept or not design.anchor:
+            return design.formula.intercept
+        anchor = [term.columns for term in design.terms].index(design.anchor)
+        return np.array([anchor in terms for terms in models])
+
+    def value(self, name: str, rss: Array, k: Any, constant: Any) -> Array:
+        n = self._n
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if name == "cp":
+                return np.asarray(rss / self._variance - n + 2 * k)
+            if name in ("r2", "adj_r2"):
+                left = rss / np.where(constant, self._about_mean, self._about_zero)
+                left = np.where(k == constant, 1, left)
+                return np.asarray(1 - left * ((n - constant) / (n - k) if name == "adj_r2" else 1))
+            deviance = n * (np.log(2 * math.pi * rss / n) + 1) - self._log_weights
+            value = deviance + (math.log(n) if name == "bic" else 2) * (k + 1)
+            if name == "aicc":
+                return np.where(n > k + 2, value + 2 * (k + 1) * (k + 2) / (n - k - 2), np.inf)
+            return np.asarray(value)
+
+    def of(self, name: str, models: Sequence[Candidate]) -> Array:
+        terms, k, rss = zip(*models, strict=True)
+        return self.value(name, np.array(rss), np.array(k), self.has_constant(terms))
+
+    def check(self, name: str) -> None:
+        if name == "cp" and math.isnan(self._variance):
+            raise BetahatError(
+                "Cp needs the full model's error variance, and the full model leaves no "
+                'residuals. Use criterion="bic" or "cv".'
+            )
+
+
+def badness(criterion: str, values: Array, k: Any) -> Array:
+    """A criterion turned so that less is better. A model without columns cannot be fitted."""
+    return np.where(k == 0, np.inf, -values if criterion == "adj_r2" else values)

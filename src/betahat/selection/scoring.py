@@ -1,0 +1,175 @@
+"""A model's errors on other rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.opening import Data, as_source
+from betahat.data.source import Source
+from betahat.data.summaries import Moments
+from betahat.display import Section
+from betahat.errors import BetahatError, check_fraction
+from betahat.formula.design import Design
+from betahat.formula.terms import Formula
+from betahat.linalg.shift import Shift
+from betahat.model.fit import Fit
+from betahat.model.frame import Census
+from betahat.model.predict import Predictor
+from betahat.model.prepare import column_or_expression
+from betahat.model.response import ResponseScale, choose_scale
+from betahat.model.rows import Batch, Rows, new_rows
+from betahat.results import Result, Titled, t_quantile
+from betahat.selection.search import Selection
+from betahat.wording import counted, listing, percent
+
+# A batch's predictions, NaN where there is none, and whether its intervals hold the response.
+Forecast = Callable[[Batch], tuple[Array, Any]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score(Titled):
+    """Errors on other rows, each of which counts equally. The table is one row of these.
+
+    Attributes:
+        bias: The mean of prediction − response.
+        r2: 1 − Σe²/Σ(y − ȳ)², with ȳ the mean of these rows. It is negative if that does better.
+        coverage: The share of rows inside their prediction intervals; NaN without intervals.
+    """
+
+    n: int
+    mse: float
+    rmse: float
+    mae: float
+    bias: float
+    r2: float
+    coverage: float
+    level: float
+    scale: str
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        yield self.table.drop("coverage") if math.isnan(self.coverage) else self.table
+
+
+def score(
+    model: Any,
+    new: Data,
+    *,
+    level: float = 0.95,
+    scale: str = "model",
+    subset: str | None = None,
+    response: str | None = None,
+    **options: Any,
+) -> Score:
+    """RMSE, MAE, R² and the coverage of prediction intervals, on rows that have the response.
+
+    Args:
+        model: A fit, a search's result, a penalised path, or anything else whose `predict(new)`
+            gives a value for each row.
+        new: The rows.
+        level: The level of the prediction intervals.
+        scale: For a transformed response, "model" or "response".
+        subset: A condition on the rows.
+        response: For a model of another library, the column that it predicts.
+        options: For the model's `predict`, such as at="1se" for a penalised path.
+    """
+    level, source = check_fraction("level", level), as_source(new)
+    model = model.best if isinstance(model, Selection) else model
+    if not callable(getattr(model, "predict", None)):
+        raise BetahatError(f"`score` needs a model that can predict, not a {type(model).__name__}.")
+    own = isinstance(getattr(model, "design", None), Design)
+    design = model.design if own else _response_alone(response, source)
+    needed = [*design.formula.response.columns(), *design.predictors]
+    if absent := [name for name in needed if source.find(name) is None]:
+        raise BetahatError(f"The rows to score lack {listing(absent)}. Add values.")
+    back, notes = choose_scale(design, scale)
+    condition = None if subset is None else column_or_expression("subset", subset, source)
+    if isinstance(model, Fit):
+        if options:
+            raise BetahatError(f"`score` has no option {listing(options)} for a fit. Leave it out.")
+        extra = model.error_inputs
+        absent = [name for node in extra for name in node.columns() if source.find(name) is None]
+        if not getattr(model, "diagonal", True):
+            absent.append("V")
+        if absent:
+            notes.append(f"There is no coverage, because the intervals need {listing(absent)}.")
+        shift, extra = model.solution.shift, () if absent else extra
+        rows = new_rows(design, shift, source, response=True, extra=extra, subset=condition)
+        forecast = _of_fit(model, rows, back, None if absent else level)
+    else:
+        shift = Shift.of(np.zeros(len(design.names) + 1), range(0))
+        rows = new_rows(design, shift, source, response=True, subset=condition)
+        options |= {"scale": scale} if own and back else {}
+        options |= {"subset": subset} if own and subset else {}
+        forecast = _of_predictions(model.predict(source if own else new, **options), source)
+    return _score(rows, forecast, back, level, notes)
+
+
+def _response_alone(response: str | None, source: Source) -> Design:
+    if response is None:
+        raise BetahatError("Name the column that this model predicts, with `response`.")
+    node = column_or_expression("response", response, source)
+    return Design(Formula(node, ()), source.select(node.columns()).kinds, {}, {})
+
+
+def _of_fit(fit: Fit, rows: Rows, back: ResponseScale | None, level: float | None) -> Forecast:
+    predictor, smearing = Predictor(fit), fit.support.smearing if back else ()
+
+    def forecast(batch: Batch) -> tuple[Array, Any]:
+        leverage = predictor.leverage(batch.matrix)
+        errors = -batch.matrix.dot(fit.solution.theta)
+        mean = np.where(predictor.estimable(batch.matrix, leverage), rows.response(batch), np.nan)
+        mean -= errors
+        covered: Any = np.nan
+        if level is not None:
+            std_error, df = predictor.std_error(batch.matrix, leverage)
+            margin = t_quantile(level, df) * np.sqrt(std_error**2 + fit.error_variance(batch, mean))
+            covered = np.where(np.isnan(margin), np.nan, np.abs(errors) <= margin)
+        return back.mean(mean, smearing) if back else mean, covered
+
+    return forecast
+
+
+def _of_predictions(predicted: Any, source: Source) -> Forecast:
+    values = np.ravel(predicted.table["estimate"] if isinstance(predicted, Result) else predicted)
+    if source.height not in (None, len(values)):
+        raise BetahatError(
+            f"The model gave {counted(len(values), 'prediction')} for {source.height:,} rows. "
+            "It must give one for each."
+        )
+    return lambda batch: (values[batch.positions()].astype(float), np.nan)
+
+
+def _score(
+    rows: Rows, forecast: Forecast, back: ResponseScale | None, level: float, notes: list[str]
+) -> Score:
+    def measure(batch: Batch) -> tuple[Array, Moments, Census]:
+        predicted, covered = forecast(batch)
+        known, y = ~np.isnan(predicted), np.asarray(rows.response(batch), float)
+        y = (back.inverse(y) if back else y)[known]
+        errors, covered = predicted[known] - y, np.broadcast_to(covered, batch.n)[known]
+        sums = [errors @ errors, np.abs(errors).sum(), errors.sum(), covered.sum()]
+        return np.array(sums), Moments(y), batch.frame.census
+
+    sums, y, census = rows.reduce(measure)
+    census.check_some_used()
+    if not y.n:
+        raise BetahatError("The model can predict none of these rows. See the notes of `predict`.")
+    if y.n < census.used:
+        notes.insert(0, f"Left out {counted(census.used - y.n, 'row')} that it cannot predict.")
+    mse, mae, bias, coverage = (sums / y.n).tolist()
+    r2 = 1 - mse * y.n / (y.sd**2 * (y.n - 1)) if y.n > 1 and y.sd else math.nan
+    values = {"n": y.n, "mse": mse, "rmse": math.sqrt(mse), "mae": mae, "bias": bias}
+    values |= {"r2": r2, "coverage": coverage}
+    title = f"Errors in predicting {back.name if back else rows.design.response}"
+    if not math.isnan(coverage):
+        title += f", and the coverage of {percent(level)} prediction intervals"
+    table, scale = pl.DataFrame([values]), "response" if back else "model"
+    return Score(title, table, (*census.notes(), *notes), **values, level=level, scale=scale)  # type: ignore[arg-type]

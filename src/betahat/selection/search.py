@@ -1,0 +1,274 @@
+"""What every search shares: its rows, its choice of a winner, and the fit that comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.opening import Data
+from betahat.display import Section
+from betahat.errors import BetahatError, check_count, check_fraction, warn
+from betahat.formula.design import MOST_COLUMNS
+from betahat.formula.syntax import quote_name
+from betahat.linalg.reduced import Reduced
+from betahat.linalg.shift import Shift
+from betahat.model.fit import Fit
+from betahat.model.frame import Census
+from betahat.model.lm import lm
+from betahat.model.prepare import prepare, reading_notes
+from betahat.model.rows import Memory, Rows
+from betahat.model.sandwich import Errors
+from betahat.results import Titled
+from betahat.selection.candidates import Candidate, Criteria, Scope, badness
+from betahat.selection.folds import fold_columns, make_folds, make_split
+from betahat.selection.parts import both, outside_fold
+from betahat.selection.refitting import held_out_losses, in_each_turn, reduce_rows
+from betahat.wording import counted
+
+if TYPE_CHECKING:
+    from betahat.data.write import PathLike
+    from betahat.model.predict import Prediction
+
+SEARCHED = (
+    "A search chose these terms on these same rows, so the p-values overstate the evidence and "
+    "the intervals are too narrow. For ones that hold, search with split=0.5."
+)
+
+
+class Method(Protocol):
+    """A way to find good models."""
+
+    @property
+    def stops_at_best(self) -> bool:
+        """Whether its last model is the winner, rather than the one with the best criterion."""
+
+    @property
+    def max_size(self) -> int | None:
+        """The largest size that may win."""
+
+    def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]: ...
+
+
+class Outcome(NamedTuple):
+    """A search of some rows.
+
+    Attributes:
+        validated: Under criterion="cv", each model's `cv_mse` and `cv_std_error`.
+        estimation: The rows on which to estimate the winner.
+    """
+
+    models: list[Candidate]
+    winner: int
+    validated: dict[str, Array]
+    criteria: Criteria
+    census: Census
+    estimation: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """A whole procedure, which can be repeated on part of its rows.
+
+    Attributes:
+        folds, group, seed: The folds of criterion="cv". A split keeps `group` whole too.
+        split: The share of the rows to search on, if the others are for estimation.
+        options: Those of `lm`, for the chosen model.
+    """
+
+    rows: Rows
+    scope: Scope
+    method: Method
+    criterion: str
+    folds: int | str
+    group: str | None
+    seed: int
+    split: float | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        formula: str,
+        data: Data,
+        method: Method,
+        *,
+        criterion: str,
+        keep: str | Sequence[str] | None,
+        folds: int | str,
+        group: str | None,
+        seed: int,
+        split: float | None,
+        most_columns: int = MOST_COLUMNS,
+        **options: Any,
+    ) -> Search:
+        errors = Errors.of(*(options[name] for name in ("cov", "cluster", "lags", "time")))
+        check_fraction("level", options["level"])
+        if criterion == "p" and errors.kind != "classical":
+            raise BetahatError(
+                f'criterion="p" uses classical F tests, not {errors.kind} ones. '
+                'Use criterion="bic" or "cv".'
+            )
+        rows = prepare(
+            formula,
+            data,
+            weights=options["weights"],
+            subset=options["subset"],
+            groups=list(dict.fromkeys([*errors.clusters, *fold_columns(folds, group)])),
+            extra=errors.extra,
+            most_columns=most_columns,
+        )
+        if not rows.design.formula.intercept and rows.design.anchor:
+            # The shift rests on a factor's indicators, which a model may lack.
+            unshifted = Shift.of(np.zeros_like(rows.shift.by), range(0))
+            rows = replace(rows, shift=unshifted, memory=Memory())
+        group = group or next(iter(errors.clusters), None)
+        split = None if split is None else check_fraction("split", split, 0.5)
+        scope, seed = Scope.of(rows.design, keep), check_count("seed", seed, 0)
+        return cls(rows, scope, method, criterion, folds, group, seed, split, options)
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether it divides the rows, so that their factor alone is not enough."""
+        return self.criterion == "cv" or self.split is not None
+
+    def winner(self, models: list[Candidate], criteria: Criteria) -> int:
+        """The best model's place. A tie goes to the smaller."""
+        if self.method.stops_at_best:
+            return len(models) - 1
+        return self._least(criteria.of(self.criterion, models), models)
+
+    def _least(self, values: Array, models: list[Candidate]) -> int:
+        ranks, most = np.array([model.rank for model in models]), self.method.max_size
+        too_large = ranks - self.scope.intercept > (np.inf if most is None else most)
+        return int(np.lexsort([ranks, badness(self.criterion, values, ranks), too_large])[0])
+
+    def choose(self, reduced: Reduced) -> frozenset[int]:
+        """The winning terms, for a search that does not need the rows."""
+        models = self.method.models(self.scope, reduced, self.criterion)
+        return models[self.winner(models, Criteria(self.scope, reduced))].terms
+
+    def run(self, rows: Rows) -> Outcome:
+        estimation = rows
+        if self.split is not None:
+            halves = make_split(rows, self.split, group=self.group, seed=self.seed)
+            rows = outside_fold(halves, 0, 1, "searched")
+            estimation = outside_fold(halves, 0, 0, "held_out")
+        reduced, census = reduce_rows(rows)
+        if reduced.regress(range(self.scope.intercept)).perfect:
+            raise BetahatError(
+                f"`{rows.design.response}` never varies in the {counted(reduced.n, 'row')} "
+                "searched, so no term can explain it. Check the response and `subset`."
+            )
+        criteria = Criteria(self.scope, reduced, census.log_weights)
+        criteria.check(self.criterion)
+        models = self.method.models(self.scope, reduced, self.criterion)
+        if self.criterion != "cv":
+            return Outcome(models, self.winner(models, criteria), {}, criteria, census, estimation)
+        validated = self._validate(rows, reduced.n, [model.rank for model in models])
+        winner = self._least(validated["cv_mse"], models)
+        return Outcome(models, winner, validated, criteria, census, estimation)
+
+    def _validate(self, rows: Rows, n: int, ranks: list[int]) -> dict[str, Array]:
+        """The error of each size, with the search made afresh in every fold."""
+        group = None if fold_columns(self.folds) else self.group
+        folds = make_folds(rows, self.folds, group=group, seed=self.seed, n=n)
+
+        def thetas(training: Reduced) -> Array:
+            best: dict[int, Array] = {}
+            for model in self.method.models(self.scope, training, self.criterion):
+                if model.rank not in best:
+                    columns = self.scope.columns(model.terms)
+                    best[model.rank] = training.widened(training.regress(columns), columns)
+            found = sorted(best)  # a fold may skip a size, and the next smaller stands in
+            nearest = np.maximum(np.searchsorted(found, ranks, side="right") - 1, 0)
+            return np.column_stack([best[found[place]] for place in nearest])
+
+        losses = held_out_losses(folds, in_each_turn(folds, thetas), None)
+        return {"cv_mse": losses.mse, "cv_std_error": losses.std_error}
+
+    def _fit(self, outcome: Outcome) -> Fit:
+        """The winner, on the search's own rows: a row that lacks a rejected term stays out."""
+        rows, full = outcome.estimation, self.rows.design.formula
+        terms = tuple(full.terms[term] for term in sorted(outcome.models[outcome.winner].terms))
+        formula = full._replace(terms=terms, cautions=())
+        missing = outcome.census.missing if self.split is None else ()
+        read = {node.code for node in (formula.response, *formula.variables) if node}
+        lacking = [code for code in map(quote_name, missing) if code not in read]
+        subset = both(rows.framing.subset, [f"!is.na({code})" for code in lacking])
+        fit = lm(formula, rows.source, **{**self.options, "subset": subset})
+        note = SEARCHED
+        if self.split is not None:
+            note = (
+                f"A search chose these terms on {counted(outcome.census.used, 'other row')}, so "
+                "the tests and intervals are not biased by the choice."
+            )
+        return replace(fit, caveats=(*fit.caveats, note))
+
+    def result(self, title: str, leading: dict[str, pl.Series], outcome: Outcome) -> Selection:
+        """The result, whose table starts with the `leading` columns."""
+        models, criteria, n = outcome.models, outcome.criteria, outcome.census.used
+        measures = ["r2", "adj_r2", "cp", "aic", "bic", *(["aicc"] * (self.criterion == "aicc"))]
+        table = pl.DataFrame(
+            leading
+            | {"rss": pl.Series([model.rss for model in models], dtype=pl.Float64)}
+            | {name: pl.Series(criteria.of(name, models)) for name in measures}
+            | {name: pl.Series(values) for name, values in outcome.validated.items()}
+        )
+        chosen = models[outcome.winner]
+        record, warnings = reading_notes(self.rows)
+        if self.criterion != "cv" and 2 * chosen.rank > n and chosen.terms != self.scope.kept:
+            warnings.append(
+                f"The chosen model has {chosen.rank:,} coefficients for {counted(n, 'row')}. So "
+                'near a perfect fit, the criterion rewards noise: use criterion="cv" or `max_size`.'
+            )
+        for warning in warnings:
+            warn(warning)
+        best = self._fit(outcome)
+        census = outcome.census
+        if self.split is not None:
+            census = self.rows.reduce(lambda batch: batch.frame.census)
+        notes = (*warnings, *record, *census.notes(), *self.scope.notes, best.caveats[-1])
+        title += f", on {counted(n, 'row')}"
+        terms = self.scope.names(chosen.terms)
+        return Selection(title, table, notes, self.criterion, terms, outcome.winner, best, self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Titled):
+    """The models that a search found, and the one that it chose.
+
+    Attributes:
+        terms: The chosen terms.
+        chosen: Their row in `table`.
+        best: Their fit, on the search's rows or, after a `split`, on the others.
+        search: The procedure, which `cv` and `holdout` repeat.
+    """
+
+    criterion: str
+    terms: tuple[str, ...]
+    chosen: int
+    best: Fit
+    search: Search = field(repr=False)
+
+    def predict(self, new: Data = None, **options: Any) -> Prediction:
+        """The chosen model's predictions: see `Fit.predict`."""
+        return self.best.predict(new, **options)
+
+    def save(self, path: PathLike) -> None:
+        """Save the chosen model: see `Fit.save`."""
+        self.best.save(path)
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        marks = ["*" if row == self.chosen else "" for row in range(self.table.height)]
+        hidden = {"terms", "r2", "cp"} - {self.criterion}
+        shown = [self.table[name] for name in self.table.columns if name not in hidden]
+        if "terms" in self.table.columns:  # last, where it can wrap
+            shown.append(self.table["terms"].list.join(", ").replace("", "(none)"))
+        yield pl.DataFrame([pl.Series(" ", marks), *shown])
+        yield f"* Chosen: {self.best.formula}"

@@ -1,0 +1,313 @@
+"""A search that adds or drops one term at a time, as R's `step` does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.arrays import Array, Indices
+from betahat.data.opening import Data
+from betahat.data.source import as_names
+from betahat.errors import BetahatError, check_choice, check_count, check_fraction
+from betahat.formula.design import MOST_COLUMNS
+from betahat.linalg.reduced import Reduced
+from betahat.linalg.solution import Solution
+from betahat.linalg.steps import Residuals, losses
+from betahat.progress import progress
+from betahat.selection.candidates import CRITERIA, Candidate, Criteria, Scope, badness, find_terms
+from betahat.selection.search import Search, Selection
+from betahat.wording import counted
+
+DIRECTIONS = {"both": "Stepwise", "forward": "Forward", "backward": "Backward"}
+_MOST_WIDE_COLUMNS = 100_000
+# Values that agree to this relative precision are tied.
+_TIED = 1e-11
+
+
+def stepwise(
+    formula: str,
+    data: Data,
+    *,
+    direction: str = "both",
+    criterion: str = "aic",
+    keep: str | Sequence[str] | None = None,
+    start: str | Sequence[str] | None = None,
+    path: bool = False,
+    max_size: int | None = None,
+    enter: float = 0.05,
+    remove: float = 0.10,
+    split: float | None = None,
+    folds: int | str = 10,
+    group: str | None = None,
+    seed: int = 0,
+    weights: str | None = None,
+    subset: str | None = None,
+    cov: str | None = None,
+    cluster: str | list[str] | None = None,
+    lags: int | None = None,
+    time: str | None = None,
+    level: float = 0.95,
+) -> Selection:
+    """Add or drop the term that helps most, until none helps.
+
+    The search moves whole terms, keeps main effects under their interactions, and uses the rows
+    that are complete for the full formula. A forward search may have more columns than rows.
+
+    Args:
+        formula: The largest model, such as "y ~ ." or "y ~ (a + b + c)^2".
+        data: A file, a table, or a dict of columns.
+        direction: "forward" starts from `keep`; "backward" and "both" from the full model.
+        criterion: "aic", "aicc", "bic", "cp", "adj_r2"; "p" for F tests; or "cv", which walks the
+            whole path within each fold.
+        keep: Terms that every model has.
+        start: The terms to start from instead. "1" is the intercept alone.
+        path: Walk on through every size, and then pick the best. "both" then walks backward.
+        max_size: The most coefficients, besides the intercept, that the chosen model may have.
+        enter, remove: For "p", a term enters below the one and leaves above the other.
+        split: Search on this share of the rows, and fit the winner to the others, so that its
+            tests and intervals hold.
+        folds: For "cv": a count, "loo", or a column.
+        group: A column whose groups stay whole in folds and in a split; by default the cluster.
+        seed: The seed of the folds and the split.
+        weights, subset: As in `lm`.
+        cov, cluster, lags, time, level: As in `lm`, for the chosen fit alone.
+    """
+    direction = check_choice("direction", direction, DIRECTIONS)
+    criterion = check_choice("criterion", criterion, [*CRITERIA, "p"])
+    enter, remove = check_fraction("enter", enter, 0.05), check_fraction("remove", remove, 0.1)
+    if path := bool(path) or criterion == "cv":
+        direction = "backward" if direction == "both" else direction
+    if criterion == "p" and path:
+        raise BetahatError('p-values cannot pick the best of a path. Use criterion="bic" or "cv".')
+    if criterion == "p" and direction == "both" and enter > remove:
+        raise BetahatError(
+            f"With enter={enter:g} above remove={remove:g} a term could enter and leave for ever. "
+            "Make `remove` at least `enter`."
+        )
+    max_size = None if max_size is None else check_count("max_size", max_size, 0)
+    method = Steps(direction, path, max_size, enter, remove)
+    from_small = direction == "forward" or start is not None
+    search = Search.of(
+        formula,
+        data,
+        method,
+        criterion=criterion,
+        keep=keep,
+        folds=folds,
+        group=group,
+        seed=seed,
+        split=split,
+        most_columns=_MOST_WIDE_COLUMNS if from_small else MOST_COLUMNS,
+        weights=weights,
+        subset=subset,
+        cov=cov,
+        cluster=cluster,
+        lags=lags,
+        time=time,
+        level=level,
+    )
+    scope = search.scope
+    if from_small:
+        first = scope.completed(find_terms(scope.design, as_names(start), "start"))
+        search = replace(search, method=method._replace(start=first))
+    outcome = search.run(search.rows)
+    title = (
+        f"{DIRECTIONS[direction]} {'path' if path else 'search'} for {scope.design.response} by "
+        + CRITERIA.get(criterion, "p-values")
+    )
+    leading = _steps(scope, outcome.models)
+    if criterion == "p":
+        leading |= _tests(outcome.models, outcome.census.used)
+    return search.result(title, leading, outcome)
+
+
+def _steps(scope: Scope, models: list[Candidate]) -> dict[str, pl.Series]:
+    pairs = [(before.terms, after.terms) for before, after in pairwise(models)]
+    return {
+        "step": pl.Series(range(len(models))),
+        "action": pl.Series(["start", *("add" if old < new else "drop" for old, new in pairs)]),
+        "term": pl.Series([None, *(scope.names(a ^ b)[0] for a, b in pairs)], dtype=pl.String),
+        "size": pl.Series([model.rank - scope.intercept for model in models]),
+    }
+
+
+def _tests(models: list[Candidate], n: int) -> dict[str, pl.Series]:
+    tests = [
+        _f_tests(old, np.array(new.rss), np.array(new.rank), n) for old, new in pairwise(models)
+    ]
+    return {
+        name: pl.Series([None, *(float(test[place]) for test in tests)], dtype=pl.Float64)
+        for place, name in enumerate(("statistic", "p_value"))
+    }
+
+
+def _f_tests(model: Candidate, rss: Array, rank: Indices, n: int) -> tuple[Array, Array]:
+    """The F statistic and p-value between a model and each of some that nest with it."""
+    df, df_resid = np.abs(rank - model.rank), n - np.maximum(rank, model.rank)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = np.abs(rss - model.rss) / df / (np.minimum(rss, model.rss) / df_resid)
+    statistic = np.where((df == 0) | (rss == model.rss), 0, statistic)
+    return statistic, special.fdtrc(np.maximum(df, 1), df_resid, statistic)
+
+
+class Steps(NamedTuple):
+    """The stepwise search, as a `Method`.
+
+    Attributes:
+        start: The first model's terms; None for them all.
+    """
+
+    direction: str
+    path: bool
+    max_size: int | None
+    enter: float
+    remove: float
+    start: frozenset[int] | None = None
+
+    @property
+    def stops_at_best(self) -> bool:
+        return not self.path
+
+    def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]:
+        walk = _Walk(self, scope, reduced, criterion)
+        models = [walk.model]
+        with progress("Stepping", None, "steps") as advance:
+            while walk.step():
+                models.append(walk.model)
+                advance(1)
+        return models
+
+
+class _Moves(NamedTuple):
+    """The terms that could be added or dropped, and the model that each would give."""
+
+    terms: Indices
+    rss: Array
+    rank: Indices
+
+
+class _Walk:
+    """A search under way. Updates price every move, and the one taken is checked by a refit."""
+
+    def __init__(self, steps: Steps, scope: Scope, reduced: Reduced, criterion: str) -> None:
+        self._steps, self._scope, self._reduced = steps, scope, reduced
+        # Within a path, validation has only sizes to choose among.
+        self._criterion = "aic" if criterion == "cv" else criterion
+        self._criteria = Criteria(scope, reduced)
+        self._columns = [term.columns for term in scope.design.terms]
+        self._most_rank = scope.most_rank(reduced.n, steps.max_size)
+        self._residuals: Residuals | None = None
+        scope.check_room(self._fit(scope.kept)[0].rank, reduced.n, steps.max_size)
+        start = frozenset(range(len(self._columns))) if steps.start is None else steps.start
+        too_wide = reduced.factor is None and steps.start is None
+        if not too_wide:
+            self.model, self._solution = self._fit(start)
+        if too_wide or self.model.rank >= reduced.n:
+            raise BetahatError(
+                f"The first model has {len(scope.columns(start)):,} columns for "
+                f"{counted(reduced.n, 'row')}, so it leaves no residuals to compare. "
+                'Use direction="forward", or `lasso`.'
+            )
+        self._seen = {start}
+
+    def _fit(self, terms: frozenset[int]) -> tuple[Candidate, Solution]:
+        solution = self._reduced.regress(self._scope.columns(terms))
+        return Candidate(terms, solution.rank, solution.rss), solution
+
+    def step(self) -> bool:
+        """Take the best move, if there is one to take."""
+        moves = _Moves(*map(np.concatenate, zip(self._drops(), self._additions(), strict=True)))
+        checked: dict[int, tuple[Candidate, Solution]] = {}
+        while (move := self._best(moves)) is not None and move not in checked:
+            model, _ = checked[move] = self._fit(self.model.terms ^ {int(moves.terms[move])})
+            moves.rss[move], moves.rank[move] = model.rss, model.rank
+        if move is None or checked[move][0].terms in self._seen:  # F tests can go round in a circle
+            return False
+        before, term = self.model, int(moves.terms[move])
+        self.model, self._solution = checked[move]
+        self._seen.add(self.model.terms)
+        if self._residuals and self.model.rank - before.rank == len(self._columns[term]):
+            self._residuals.absorb(self._columns[term])
+        else:
+            self._residuals = None
+        return True
+
+    def _drops(self) -> _Moves:
+        model, scope, terms = self.model, self._scope, sorted(self.model.terms)
+        if self._steps.direction == "forward":
+            return _NO_MOVES
+        held = scope.kept.union(*(scope.needs[term] for term in terms))
+        ends = accumulate((len(self._columns[term]) for term in terms), initial=scope.intercept)
+        free = {
+            t: range(*span) for t, span in zip(terms, pairwise(ends), strict=True) if t not in held
+        }
+        rises, ranks = losses(self._solution, list(free.values()))
+        moves = _Moves(np.array(list(free), np.intp), model.rss + rises, model.rank - ranks)
+        # In a perfect fit only a refit can tell a rise from rounding error.
+        for move in np.flatnonzero(np.isnan(rises) | (model.rss == 0)):
+            _, moves.rank[move], moves.rss[move] = self._fit(model.terms - {moves.terms[move]})[0]
+        return moves
+
+    def _additions(self) -> _Moves:
+        model, needs = self.model, self._scope.needs
+        if self._steps.direction == "backward" or model.rank >= self._most_rank or not model.rss:
+            return _NO_MOVES
+        terms = [
+            t for t, needed in enumerate(needs) if t not in model.terms and needed <= model.terms
+        ]
+        if not terms:
+            return _NO_MOVES
+        if self._residuals is None:
+            self._residuals = Residuals(self._reduced.rows)
+            self._residuals.absorb(
+                np.array(self._scope.columns(model.terms))[self._solution.kept].tolist()
+            )
+        gains, ranks = self._residuals.gains([self._columns[term] for term in terms])
+        return _Moves(np.array(terms), np.maximum(model.rss - gains, 0), model.rank + ranks)
+
+    def _best(self, moves: _Moves) -> int | None:
+        model, steps = self.model, self._steps
+        dropping = np.array([term in model.terms for term in moves.terms.tolist()], bool)
+        if (idle := np.flatnonzero(dropping & (moves.rank == model.rank))).size:
+            return int(idle[-1])  # as in R, a term that adds nothing goes first
+        allowed = dropping | ((model.rank < moves.rank) & (moves.rank <= self._most_rank))
+        if not allowed.any():
+            return None
+        forced = steps.path or model.rank > self._most_rank
+        if self._criterion == "p":
+            statistic, p = _f_tests(model, moves.rss, moves.rank, self._reduced.n)
+            if (leaving := dropping & (forced | (p > steps.remove))).any():
+                return _first_least(-p, leaving)
+            if (entering := allowed & ~dropping & (p < steps.enter)).any():
+                least = p <= p[entering].min() * (1 + _TIED)  # small p-values underflow together
+                return _first_least(-statistic, entering & least)
+            return None
+        models = (model.terms ^ {term} for term in moves.terms.tolist())
+        values = self._badness(moves.rss, moves.rank, self._criteria.has_constant(models))
+        move = _first_least(values, allowed)
+        constant = self._criteria.has_constant([model.terms])
+        now = self._badness(np.array([model.rss]), np.array([model.rank]), constant)[0]
+        perfect = dropping[move] and not moves.rss[move] and moves.rank[move]
+        return move if forced or perfect or not _at_most(now, values[move]) else None
+
+    def _badness(self, rss: Array, rank: Indices, constant: Any) -> Array:
+        values = self._criteria.value(self._criterion, rss, rank, constant)
+        return badness(self._criterion, values, rank)
+
+
+_NO_MOVES = _Moves(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
+
+
+def _at_most(values: Any, limit: float) -> Any:
+    return values <= (limit + _TIED * abs(limit) if np.isfinite(limit) else limit)
+
+
+def _first_least(values: Array, allowed: Any) -> int:
+    """The allowed move of least value. Of tied moves, a drop and then the earliest term wins."""
+    return int(np.argmax(allowed & _at_most(values, values[allowed].min())))

@@ -1,0 +1,166 @@
+"""The best subset of terms of each size, by an exact search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.opening import Data
+from betahat.data.parallel import thread_map
+from betahat.errors import BetahatError, check_choice, check_count
+from betahat.linalg.factor import rounding_error
+from betahat.linalg.reduced import Reduced
+from betahat.linalg.solution import Solution
+from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
+from betahat.progress import progress
+from betahat.selection.candidates import CRITERIA, Candidate, Scope
+from betahat.selection.search import Search, Selection
+
+# A node costs the cube of its columns, and cannot be interrupted.
+MOST_FREE_COLUMNS = 1_200
+MOST_NBEST = 1_000
+_LEAST_RESIDUAL, _MOST_NOISE = 1e-10, 1e-6
+
+
+def best_subsets(
+    formula: str,
+    data: Data,
+    *,
+    criterion: str = "bic",
+    keep: str | Sequence[str] | None = None,
+    max_size: int | None = None,
+    nbest: int = 1,
+    split: float | None = None,
+    folds: int | str = 10,
+    group: str | None = None,
+    seed: int = 0,
+    weights: str | None = None,
+    subset: str | None = None,
+    cov: str | None = None,
+    cluster: str | list[str] | None = None,
+    lags: int | None = None,
+    time: str | None = None,
+    level: float = 0.95,
+) -> Selection:
+    """Find the terms with the least RSS at each size, and choose among the sizes.
+
+    The search is exact. It moves whole terms, keeps main effects under their interactions, and
+    uses the rows that are complete for the full formula. A model's size is its number of
+    coefficients besides the intercept, not counting aliased ones.
+
+    Args:
+        formula: The largest model, such as "y ~ ." or "y ~ (a + b + c)^2".
+        data: A file, a table, or a dict of columns.
+        criterion: "aic", "aicc", "bic", "cp", "adj_r2", or "cv", which searches within each fold.
+        keep: Terms that every model has.
+        max_size: The largest size to consider.
+        nbest: How many models of each size to list.
+        split: Search on this share of the rows, and fit the winner to the others, so that its
+            tests and intervals hold.
+        folds: For "cv": a count, "loo", or a column.
+        group: A column whose groups stay whole in folds and in a split; by default the cluster.
+        seed: The seed of the folds and the split.
+        weights, subset: As in `lm`.
+        cov, cluster, lags, time, level: As in `lm`, for the chosen fit alone.
+    """
+    criterion = check_choice("criterion", criterion, CRITERIA)
+    if check_count("nbest", nbest) > MOST_NBEST:
+        raise BetahatError(f"`nbest` is {nbest:,}, and the limit is {MOST_NBEST:,}. Ask for fewer.")
+    method = Exhaustive(None if max_size is None else check_count("max_size", max_size, 0), nbest)
+    search = Search.of(
+        formula,
+        data,
+        method,
+        criterion=criterion,
+        keep=keep,
+        folds=folds,
+        group=group,
+        seed=seed,
+        split=split,
+        weights=weights,
+        subset=subset,
+        cov=cov,
+        cluster=cluster,
+        lags=lags,
+        time=time,
+        level=level,
+    )
+    scope = search.scope
+    _check_limits(scope)
+    outcome = search.run(search.rows)
+    sizes = [model.rank - scope.intercept for model in outcome.models]
+    terms = [list(scope.names(model.terms)) for model in outcome.models]
+    leading = {"size": pl.Series(sizes), "terms": pl.Series(terms, dtype=pl.List(pl.String))}
+    title = f"Best subsets for {scope.design.response} by {CRITERIA[criterion]}"
+    return search.result(title, leading, outcome)
+
+
+def _check_limits(scope: Scope) -> None:
+    free = [scope.design.terms[term] for term in scope.free]
+    if len(free) > MOST_TERMS:
+        raise BetahatError(
+            f"An exact search takes at most {MOST_TERMS} terms, and this has {len(free):,}. "
+            "Use `stepwise` or `lasso`, or settle some terms with `keep`."
+        )
+    if (columns := sum(len(term.columns) for term in free)) > MOST_FREE_COLUMNS:
+        widest = max(free, key=lambda term: len(term.columns))
+        raise BetahatError(
+            f"An exact search takes at most {MOST_FREE_COLUMNS:,} columns, and this has "
+            f"{columns:,}. Put `{widest.name}` in `keep`, or use `stepwise`."
+        )
+
+
+class Exhaustive(NamedTuple):
+    """The exact search, as a `Method`."""
+
+    max_size: int | None
+    nbest: int
+
+    @property
+    def stops_at_best(self) -> bool:
+        return False
+
+    def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]:
+        free, fixed = scope.free, scope.columns(scope.kept)
+        full = reduced.regress([*fixed, *scope.columns(free)[scope.intercept :]])
+        base = int(full.kept[: len(fixed)].sum())
+        scope.check_room(base, reduced.n, self.max_size)
+        r, least, floor = _free_factor(full, len(fixed))
+        places = {term: place for place, term in enumerate(free)}
+        with progress("Searching subsets", None, "branches") as advance:
+            found, _ = best_of_each_size(
+                r,
+                [len(scope.design.terms[term].columns) for term in free],
+                [[places[other] for other in scope.needs[term] - scope.kept] for term in free],
+                max_size=scope.most_rank(reduced.n, self.max_size) - base,
+                nbest=self.nbest,
+                least=least,
+                floor=floor,
+                mapper=thread_map,
+                advance=advance,
+            )
+        return [
+            Candidate(scope.kept.union(free[place] for place in terms), base + size, rss)
+            for terms, size, rss in found
+        ]
+
+
+def _free_factor(full: Solution, fixed: int) -> tuple[Array, float, float]:
+    """The scaled factor of the columns after the `fixed` ones; and `least` and `floor` for it."""
+    lengths = np.linalg.norm(full.factor.r, axis=0)
+    r, least, floor = full.factor.r[fixed:, fixed:].copy(), _LEAST_RESIDUAL, 0.0
+    if (dependent := np.flatnonzero(~full.factor.independent[fixed:]) + fixed).size:
+        noises = rounding_error(full.factor, full.shift, full.factor.inverse[:, dependent])
+        for column, noise in zip(dependent, noises, strict=True):
+            if column == len(lengths) - 1:
+                floor = float(noise) ** 2
+            elif np.linalg.norm(r[:, column - fixed]) <= noise:  # it follows from the fixed ones
+                r[:, column - fixed] = 0
+            else:
+                least = max(least, min(float(noise / lengths[column]), _MOST_NOISE))
+    r[:, :-1] /= np.where(lengths, lengths, 1)[fixed:-1]
+    return r, least, floor

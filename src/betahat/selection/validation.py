@@ -1,0 +1,355 @@
+"""How well a model predicts rows that it was not fitted to."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Indices
+from betahat.data.source import as_names
+from betahat.display import Section
+from betahat.errors import BetahatError, warn
+from betahat.linalg.lengths import RowLengths
+from betahat.linalg.reduced import Reduced
+from betahat.model.fit import Fit
+from betahat.model.response import ResponseScale, choose_scale
+from betahat.model.rows import Batch, Rows
+from betahat.progress import progress
+from betahat.results import Titled
+from betahat.selection.folds import Folds, fold_columns, make_folds, make_split, with_levels
+from betahat.selection.parts import outside_fold
+from betahat.selection.refitting import (
+    Losses,
+    Turn,
+    held_out_losses,
+    in_each_turn,
+    loss_terms,
+    on_response_scale,
+    reduce_rows,
+    turns,
+)
+from betahat.selection.search import SEARCHED, Search, Selection
+from betahat.wording import counted, listing, number
+
+if TYPE_CHECKING:
+    from betahat.selection.ranking import Ranking
+
+Model = Fit | Selection
+
+# Nearer to a leverage of 1 than this, e/(1 − h) has lost too many digits.
+_LEAST_ROOM = 1e-6
+# Up to this many rows, leaving one out refits the smearing too, which takes n² steps.
+_MOST_SMEARED = 2_000
+_MOST_PRINTED = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Titled):
+    """Errors on held-out rows, with a table `fold, n, mse, rmse, mae`. Means use any weights.
+
+    Attributes:
+        mse, rmse, mae: Over all the held-out rows.
+        std_error: That of `mse`: from the spread of the folds or, for one split, of the rows.
+        n: The number of rows held out, in each repeat.
+        scale: "model" or "response".
+    """
+
+    mse: float
+    std_error: float
+    rmse: float
+    mae: float
+    n: int
+    scale: str
+
+    def sections(self) -> Iterator[Section]:
+        yield self.title
+        if 1 < self.table.height <= _MOST_PRINTED:
+            yield self.table
+        yield (
+            f"Mean squared error {number(self.mse)} (standard error {number(self.std_error, 3)}) "
+            f"on {counted(self.n, 'held-out row')}\n"
+            f"Root mean squared error {number(self.rmse)}, mean absolute error {number(self.mae)}"
+        )
+
+
+@overload
+def cv(fit: Model, **options: Any) -> Validation: ...
+@overload
+def cv(fit: Sequence[Model], **options: Any) -> Ranking: ...
+def cv(  # type: ignore[misc]
+    fit: Model | Sequence[Model],
+    *,
+    folds: int | str = 10,
+    repeats: int = 1,
+    group: str | None = None,
+    scale: str = "model",
+    seed: int = 0,
+) -> Validation | Ranking:
+    """Cross-validation: refit without each fold in turn, and predict that fold.
+
+    The columns stay as the fit made them, with its levels and knots. Leaving out one row at a time
+    needs no refit, since the error is eᵢ/(1 − hᵢ) (Allen 1974).
+
+    Args:
+        fit: A fit; a search's result, whose search is then repeated in each fold; or a list of
+            either, to `rank` on the same folds.
+        folds: A count, "loo" to leave out each row or group in turn, or a column of folds.
+        repeats: How many times to deal the folds.
+        group: A column whose groups stay in one fold; by default the fit's clusters.
+        scale: For a transformed response, "model" or "response".
+        seed: The seed of the folds.
+    """
+    if isinstance(fit, (list, tuple, dict)):
+        from betahat.selection.ranking import rank
+
+        return rank(fit, by="cv", folds=folds, repeats=repeats, group=group, scale=scale, seed=seed)
+    model = as_model(fit, "`cv`")
+    return validate(model, deal(model, folds, repeats, group, seed), scale)
+
+
+def holdout(
+    fit: Model,
+    *,
+    train: float = 2 / 3,
+    group: str | None = None,
+    scale: str = "model",
+    seed: int = 0,
+) -> Validation:
+    """Refit to a random share of the rows, and predict the others.
+
+    Args:
+        fit: A fit, or a search's result, whose search is then repeated on the training rows.
+        train: The share of the rows, or of the groups, to fit to.
+        group: A column whose groups stay on one side; by default the fit's clusters.
+        scale: For a transformed response, "model" or "response".
+        seed: The seed of the split.
+    """
+    rows, n = _rows(as_model(fit, "`holdout`"))
+    split = make_split(rows, train, group=group or own_group(fit), seed=seed, n=n)
+    return validate(fit, split, scale)
+
+
+def as_model(model: object, purpose: str) -> Model:
+    if not isinstance(model, (Fit, Selection)):
+        raise BetahatError(
+            f"{purpose} takes a fit or a search's result, not a {type(model).__name__}. "
+            "Fit the model with `lm` first. A penalised path has its own `cv_mse`."
+        )
+    return model
+
+
+def fit_of(model: Model) -> Fit:
+    return model.best if isinstance(model, Selection) else model
+
+
+def _rows(model: Model) -> tuple[Rows, int | None]:
+    """The rows to divide, and their number if it is known."""
+    if isinstance(model, Selection):
+        return model.search.rows, model.best.n if model.search.split is None else None
+    if model.model == "iv":
+        raise BetahatError(
+            "An instrumental-variable fit does not aim at the least prediction error, so "
+            "validation cannot judge it. See its `diagnostics`, or validate a fit by `lm`."
+        )
+    return model.require_rows("Validation"), model.n
+
+
+def own_group(model: Model) -> str | None:
+    """The column within whose groups the model's rows are not independent."""
+    if isinstance(model, Selection):
+        return model.search.group
+    options = model.recipe.options if model.recipe else {}
+    return next(iter((*as_names(options.get("cluster")), options.get("group"))))
+
+
+def deal(model: Model, folds: int | str, repeats: int, group: str | None, seed: int) -> Folds:
+    """A model's folds. Its own groups stay whole, unless a column says otherwise."""
+    rows, n = _rows(model)
+    group = group if fold_columns(folds) else group or own_group(model)
+    return make_folds(rows, folds, group=group, repeats=repeats, seed=seed, n=n)
+
+
+def validate(model: Model, folds: Folds, scale: str, *, weighted: bool = True) -> Validation:
+    """A model's errors on these folds."""
+    fit = fit_of(model)
+    back, notes = choose_scale(fit.design, scale)
+    notes += _cautions(model, folds, weighted)
+    lost: Counter[str] = Counter()
+    exactly = back is not None and back.link != "linear" and folds.n <= _MOST_SMEARED
+    if isinstance(model, Fit) and folds.leaves_one_out and not exactly:
+        table, sums, std_error = _leave_one_out(model, folds, back, weighted, lost)
+    else:
+        if isinstance(model, Selection):
+            thetas = _searches(model.search, folds, lost)
+        else:
+            thetas = _refits(model, folds, lost)
+        losses = held_out_losses(folds, thetas, back, weighted)
+        if folds.train is not None:
+            losses = Losses(*(part[:, 1:] for part in losses))
+        table, sums = _by_fold(losses, folds), np.sum(losses, axis=(1, 2, 3))
+        std_error = float(losses.std_error[0]) if folds.train is None else _row_error(sums)
+    if lost:
+        notes.insert(0, _lost_note(lost))
+        warn(notes[0])
+    what = "Holdout validation" if folds.train is not None else "Cross-validation"
+    subject = f"the search for {fit.design.response}" if model is not fit else fit.formula
+    title = f"{what} of {subject}\nBy {folds.description}"
+    n, weight, squares, absolute, *_ = sums.tolist()
+    mse, held_out = squares / weight, round(n / folds.repeats)
+    errors = mse, std_error, math.sqrt(mse), absolute / weight
+    return Validation(
+        title, table, tuple(notes), *errors, held_out, "response" if back else "model"
+    )
+
+
+def _row_error(sums: Array) -> float:
+    """The standard error of the mean squared error, with each row as a fold."""
+    n, weight, squares, _, fourth = sums.tolist()
+    spread = max(fourth / weight - (squares / weight) ** 2, 0)
+    return math.sqrt(spread / (n - 1)) if n > 1 else math.nan
+
+
+def _cautions(model: Model, folds: Folds, weighted: bool) -> Iterator[str]:
+    fit = fit_of(model)
+    if fit.model == "gls":
+        _check_independent(fit, folds)
+        if fit.parameters > fit.rank + 1:
+            yield "The errors' structure is that estimated from all the rows; each fold reuses it."
+    if model is fit and SEARCHED in fit.caveats:
+        yield (
+            "A search chose these terms on all the rows, so this error is too low. Validate the "
+            "search's result rather than its `best`, to repeat the search in each fold."
+        )
+    if fit.covariance.name == "HAC" and folds.column is None:
+        yield (
+            "Random folds put a row's neighbours in time into the training set, which flatters "
+            "the model. Give `folds` a column of consecutive periods."
+        )
+    if fit.weights and weighted:
+        yield f"The errors are averaged with the weights `{fit.weights.label}`."
+
+
+def _check_independent(fit: Any, folds: Folds) -> None:
+    """Whitening mixes correlated rows, so they must share a fold."""
+    if fit.structure.correlation is None:
+        return
+    if (group := fit.structure.group) is None:
+        raise BetahatError(
+            "The errors of all the rows are correlated, so no fold is independent of the others. "
+            "Fit to the earlier rows with `subset`, and `score` the fit on the later ones."
+        )
+    if folds.column != group:
+        rows = with_levels(folds.rows, group)
+        codes = rows.gather(lambda batch: rows.group_codes(batch, group))
+        pairs = np.unique(np.vstack([codes, rows.gather(folds.of)]), axis=1)
+        if pairs.shape[1] > len(rows.groups[group]):
+            raise BetahatError(
+                f"These folds divide groups of `{group}`, within which the errors are correlated. "
+                "Give a number of folds and no `group`, which keeps them whole."
+            )
+
+
+def _lost_note(lost: Counter[str]) -> str:
+    return (
+        f"Some training sets cannot estimate {listing(lost, most=6)}, as when a level is rare. "
+        "Those refits leave the column out, as they would an aliased one, and still predict."
+    )
+
+
+def _theta(
+    training: Reduced, columns: Sequence[int], rows: Rows, lost: Counter[str], aliased: set[str]
+) -> Array:
+    """A refit's θ, as one column. What it could not estimate is added to `lost`."""
+    solution = training.regress(columns)
+    names = (rows.design.names[columns[place]] for place in np.flatnonzero(~solution.kept))
+    lost.update(name for name in names if name not in aliased)
+    return training.widened(solution, columns)[:, None]
+
+
+def _refits(fit: Fit, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    columns, aliased = range(len(fit.design.names)), set(fit.aliased)
+    return in_each_turn(folds, lambda rows: _theta(rows, columns, folds.rows, lost, aliased))
+
+
+def _searches(search: Search, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    def theta(training: Reduced, terms: frozenset[int]) -> Array:
+        return _theta(training, search.scope.columns(terms), folds.rows, lost, set())
+
+    if not search.needs_rows:
+        return in_each_turn(folds, lambda training: theta(training, search.choose(training)))
+    thetas = {}
+    with progress("Validating", len(turns(folds))) as advance:
+        for turn in turns(folds):
+            outcome = search.run(outside_fold(folds, *turn, "training"))
+            training, _ = reduce_rows(outcome.estimation)
+            thetas[turn] = theta(training, outcome.models[outcome.winner].terms)
+            advance(1)
+    return thetas
+
+
+def _table(folds: Any, sums: Any) -> pl.DataFrame:
+    n, weight, squares, absolute, *_ = (part.ravel() for part in sums)
+    errors = {"mse": squares / weight, "rmse": np.sqrt(squares / weight), "mae": absolute / weight}
+    return pl.DataFrame({"fold": folds, "n": n.astype(np.int64)} | errors)
+
+
+def _by_fold(losses: Losses, folds: Folds) -> pl.DataFrame:
+    count = losses.n.shape[1]
+    table = _table(list(folds.labels or range(1, count + 1)) * folds.repeats, losses)
+    if folds.repeats > 1:
+        table.insert_column(0, pl.Series("repeat", np.arange(table.height) // count + 1))
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class _Singled(Folds):
+    """A fold for each of the rows at some `positions`. The others, in fold 0, are not held out."""
+
+    positions: Indices | None = None
+
+    def of(self, batch: Batch) -> Indices:
+        positions, own = np.asarray(self.positions), batch.positions()
+        return np.where(np.isin(own, positions), np.searchsorted(positions, own) + 1, 0)[None]
+
+
+def _leave_one_out(
+    fit: Fit, folds: Folds, back: ResponseScale | None, weighted: bool, lost: Counter[str]
+) -> tuple[pl.DataFrame, Array, float]:
+    """By eᵢ/(1 − hᵢ), and by a refit for each row whose leverage is all but 1."""
+    if not fit.df_resid:
+        raise BetahatError(
+            f"With {counted(fit.n, 'row')} and as many coefficients, no row can be spared. "
+            "Use fewer terms."
+        )
+    rows, theta = folds.rows, fit.solution.theta
+    leverage = RowLengths(fit.solution.basis, fit.design.dense_at)
+    smearing = fit.support.smearing if back else ()
+    listed = rows.source.in_memory  # a stream's rows are too many to list
+
+    def measure(batch: Batch) -> tuple[Array, Indices]:
+        room = 1 - leverage(batch.whitened())
+        alone = room < _LEAST_ROOM
+        errors = -batch.matrix.dot(theta) / np.where(alone, 1, room)
+        if back:
+            errors = on_response_scale(back, rows.response(batch), errors, smearing)
+        terms = loss_terms(errors, batch.frame.weights if weighted else None) * ~alone
+        return terms if listed else terms.sum(axis=1, keepdims=True), batch.positions()[alone]
+
+    terms, alone = (np.concatenate(part, axis=-1) for part in zip(*rows.map(measure), strict=True))
+    if alone.size:
+        singled = _Singled(rows, fit.n, len(alone) + 1, 1, 0, "", train=1.0, positions=alone)
+        losses = held_out_losses(singled, _refits(fit, singled, lost), back, weighted)
+        refitted = np.array(losses)[:, 0, 1:, 0]
+        if listed:
+            terms[:, terms[0] == 0] = refitted
+        else:
+            terms = np.hstack([terms, refitted])
+    sums = terms.sum(axis=1)
+    table = _table(np.arange(1, fit.n + 1), terms) if listed else _table(["all"], sums)
+    return table, sums, _row_error(sums)
