@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -44,7 +45,9 @@ class CodedTerm(NamedTuple):
 
 def is_categorical(variable: Node, kinds: Mapping[str, Kind]) -> bool:
     bare = variable.bare()
-    return kinds.get(bare.value) == "text" if bare.form == "name" else bare.is_call(*functions.FACTORS)
+    return (
+        kinds.get(bare.value) == "text" if bare.form == "name" else bare.is_call(*functions.FACTORS)
+    )
 
 
 class Design:
@@ -101,6 +104,12 @@ class Design:
         """The columns of the data that a prediction needs."""
         nodes = (*self.formula.variables, *self.formula.offsets)
         return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+
+    def relaid(self, names: tuple[str, ...], dense_at: Indices | slice) -> Design:
+        """A stand-in that tells a pass over other columns their names and which are dense."""
+        design = copy.copy(self)
+        design.names, design.dense_at = names, dense_at
+        return design
 
     def _column_names(self, term: CodedTerm) -> list[str]:
         if len(term.variables) == 1 and term.variables[0].form == "name" and not self.levels:

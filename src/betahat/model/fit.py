@@ -315,6 +315,14 @@ class Fit(Result):
         return values | {"cov": self.covariance.name, "level": self.level}
 
 
+def check_fit(fit: object, function: str) -> None:
+    """Refuse anything but a `Fit`."""
+    if not isinstance(fit, Fit):
+        raise BetahatError(
+            f"`{function}` takes a fit, such as `lm` gives, not a {type(fit).__name__}."
+        )
+
+
 def _beside(unit: Array | None, size: int) -> Array:
     """Orthonormal rows that span everything at right angles to `unit`, by one reflection."""
     if unit is None:

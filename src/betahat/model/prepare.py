@@ -11,7 +11,7 @@ import numpy as np
 from betahat.data.block import Block, Kind, Labels
 from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers, united
 from betahat.data.opening import Data, as_source
-from betahat.data.source import PILOT_ROWS, ROW_NAMES, Source, block_size
+from betahat.data.source import ROW_NAMES, Source, block_size
 from betahat.data.summaries import Passes, run, together
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
@@ -21,9 +21,8 @@ from betahat.formula.learn import learn, learners
 from betahat.formula.parser import parse
 from betahat.formula.syntax import Node, column_node
 from betahat.formula.terms import Formula, expand, sides
-from betahat.linalg.shift import Shift
 from betahat.model.frame import Census, Framing
-from betahat.model.rows import Memory, Rows, framing_for, make_batch
+from betahat.model.rows import Rows, framing_for, shifted_rows
 from betahat.wording import listing
 
 
@@ -82,25 +81,7 @@ def prepare(
     levels = {node.code: _factor_levels(node, counted[node.code], source) for node in factors}
     design = Design(formula, kinds, learned, levels, most_columns)
     by_group = {name: counted[column_node(name).code] for name in groups}
-    return _shifted_rows(source, framing, design, by_group)
-
-
-def _shifted_rows(
-    source: Source, framing: Framing, design: Design, groups: Mapping[str, Levels]
-) -> Rows:
-    size = block_size(design.dense_width)
-    single = source.in_memory and not source.borrowed and (source.height or 0) <= size
-    pilot = make_batch(source.head(size if single else PILOT_ROWS), framing, design, None)
-    shift = Shift.choose(pilot.matrix, design.anchor)
-    rows = Rows(
-        source, framing, design, shift, groups, size, Memory(not pilot.frame.census.incomplete)
-    )
-    if single:
-        dense = pilot.matrix.dense
-        dense -= shift.by[design.dense_at, None]
-        dense.setflags(write=False)
-        object.__setattr__(rows, "only", pilot)
-    return rows
+    return shifted_rows(source, framing, design, by_group)
 
 
 def column_or_expression(option: str, text: str, source: Source) -> Node:

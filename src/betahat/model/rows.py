@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,6 +54,12 @@ class Batch:
     def whitened(self) -> Matrix:
         """[X y] as least squares sees it."""
         return self.whiten(self.matrix)
+
+    def with_matrix(self, matrix: Matrix) -> Batch:
+        """The same rows, whitened in the same way, with other columns."""
+        batch = copy.copy(self)
+        batch.matrix = matrix
+        return batch
 
     def sums(self) -> list[float]:
         """The sum of each dense column, of the coded entries and of the weights."""
@@ -189,6 +196,51 @@ class Rows:
         if not names and not keep:
             return self
         return replace(self, source=self.source.select([*self.source.kinds, *names], keep))
+
+    def seen_as(
+        self, design: Design, shift: Shift, through: Callable[[Batch], Batch] = lambda batch: batch
+    ) -> Rows:
+        """The same rows in other columns, which `through` makes from each batch."""
+        parts = self.source, self.framing, design, shift, self.groups, self.size
+        return _Seen(*parts, base=self, through=through)
+
+    def under(self, design: Design) -> Rows:
+        """The same rows, built by another design in the same variables."""
+        return shifted_rows(self.source, self.framing, design, self.groups)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Seen(Rows):
+    base: Rows
+    through: Callable[[Batch], Batch]
+
+    def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
+        return self.base.map(lambda batch: function(self.through(batch)))
+
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
+        return self.base.reduce(lambda batch: function(self.through(batch)), merge)
+
+    def first(self) -> Batch:
+        return self.through(self.base.first())
+
+
+def shifted_rows(
+    source: Source, framing: Framing, design: Design, groups: Mapping[str, Levels]
+) -> Rows:
+    """Rows with a shift chosen from the first few."""
+    size = block_size(design.dense_width)
+    single = source.in_memory and not source.borrowed and (source.height or 0) <= size
+    pilot = make_batch(source.head(size if single else PILOT_ROWS), framing, design, None)
+    shift = Shift.choose(pilot.matrix, design.anchor)
+    rows = Rows(
+        source, framing, design, shift, groups, size, Memory(not pilot.frame.census.incomplete)
+    )
+    if single:
+        dense = pilot.matrix.dense
+        dense -= shift.by[design.dense_at, None]
+        dense.setflags(write=False)
+        object.__setattr__(rows, "only", pilot)
+    return rows
 
 
 def make_batch(
