@@ -397,7 +397,7 @@ def _notes(
         for fit in fits
     }
     if len(kinds) > 1 and {"loglik", "aic", "bic"} & set(statistics):
-        yield "Likelihoods, AIC and BIC do not compare across different rows, responses or REML fits."
+        yield "Likelihoods, AIC and BIC do not compare across rows, responses or REML formulas."
 
 
 def _remarks(fit: Fit, shown: Sequence[_Coefficient], with_r2: bool) -> Iterator[str]:

@@ -1,0 +1,94 @@
+"""A figure as images that a page can carry inside itself, and stack on a narrow screen."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from PIL.Image import Image as Bitmap
+
+_CSS_DPI, _DPI = 96, 168
+_MARGIN = 4
+
+
+class Panel(NamedTuple):
+    """A data URI, its size in CSS pixels, and the words on its axes."""
+
+    source: str
+    width: int
+    height: int
+    words: str
+
+
+class Image(NamedTuple):
+    """The panels of a figure, in rows of `columns`, and its caption as text."""
+
+    panels: list[Panel]
+    columns: int
+    caption: str
+
+
+def embedded(figure: Figure) -> Image:
+    """Draw a figure once, without its title and caption, and cut it into its panels.
+
+    A bitmap's size does not grow with the number of points, as that of a vector image would.
+    """
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from PIL.Image import frombytes
+
+    caption = _as_text(figure.get_supxlabel())
+    figure.suptitle("")
+    figure.supxlabel("")
+    figure.set_dpi(_DPI)
+    columns = _columns(figure)
+    for axes in figure.axes if columns > 1 else ():
+        axes.tick_params(labelleft=True)  # a panel may end up with no neighbour to share them
+        axes.set_ylabel(axes.get_ylabel() or figure.axes[0].get_ylabel(), size=9.5)
+    pixels, (width, height) = FigureCanvasAgg(figure).print_to_buffer()
+    bitmap = frombytes("RGBA", (width, height), pixels)
+    boxes = _cells(figure, columns, height) if columns > 1 else [(0, 0, width, height)]
+    panels = []
+    for box, axes in zip(boxes, figure.axes, strict=False):
+        part = bitmap.crop(box)
+        source = f"data:image/png;base64,{base64.b64encode(small_png(part)).decode()}"
+        across, down = (round(length * _CSS_DPI / _DPI) for length in part.size)
+        words = " against ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()]))
+        panels.append(Panel(source, across, down, _as_text(words)))
+    return Image(panels, columns, caption)
+
+
+def small_png(bitmap: Bitmap) -> bytes:
+    """The image in 256 colours, which takes a third of the space."""
+    from PIL.Image import Quantize
+
+    file = io.BytesIO()
+    bitmap.convert("RGB").quantize(256, Quantize.MAXCOVERAGE).save(file, "PNG")
+    return file.getvalue()
+
+
+def _as_text(drawn: str) -> str:
+    return drawn.replace("\n", " ").replace(r"\$", "$")
+
+
+def _columns(figure: Figure) -> int:
+    """The number of columns if the figure is only a grid of panels; otherwise one."""
+    grids = [axes.get_gridspec() for axes in figure.axes]
+    plain = not figure.legends and all(grid is grids[0] for grid in grids)
+    return grids[0].ncols if plain and grids[0] else 1
+
+
+def _cells(figure: Figure, columns: int, height: int) -> list[tuple[int, int, int, int]]:
+    """Each panel's box in pixels, with its labels: as wide as its column and as tall as its row."""
+    from matplotlib.transforms import Bbox
+
+    boxes = [axes.get_tightbbox() or axes.bbox for axes in figure.axes]
+    cells = []
+    for place in range(len(boxes)):
+        start = place - place % columns
+        row = Bbox.union(boxes[start : start + columns]).padded(_MARGIN)
+        column = Bbox.union(boxes[place % columns :: columns]).padded(_MARGIN)
+        cells.append((int(column.x0), int(height - row.y1), int(column.x1), int(height - row.y0)))
+    return cells
