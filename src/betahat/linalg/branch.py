@@ -35,6 +35,7 @@ UNOPENED = 2**32
 # Sums of squares that agree to 33 bits are tied.
 _SPLITTER = 2.0**20 + 1
 _MARGIN = 1 + 2.0**-30
+_ROUNDING = 1e3 * EPSILON
 
 
 @compiled
@@ -122,7 +123,7 @@ def _drop_costs(
             w[j, k] *= scale
         cost[j] = -1.0 if entangled else w[j, m] * w[j, m]
         amplification = max(amplification, math.sqrt(squares))
-    trusted = max(1 - 1e3 * EPSILON * amplification, 0.0)
+    trusted = max(1 - _ROUNDING * amplification, 0.0)
     for j in range(m):
         if cost[j] > 0:
             cost[j] *= trusted
@@ -222,6 +223,51 @@ def _bound_children(
             attainable[count + width] |= attainable[count] | (count == 0)
 
 
+@compiled(fastmath={"contract", "reassoc"})
+def _bound_additions(
+    bounds: Array, r: Array, layout: Indices, state: Indices, keys: Array, cross: Array, y: Array
+) -> None:
+    """Tighten each child's two smallest sizes, by trying every column and every pair of them.
+
+    Those sizes are the furthest from the node's own fit, so its bounds say least about them. The
+    node must be of full rank.
+    """
+    m, row = state[COLUMNS], state[COLUMNS]
+    rss = r[m, m] * r[m, m]
+    for i in range(state[TERMS] - 1, -1, -1):
+        start, stop = layout[START, i], layout[START, i + 1]
+        while row > start:  # the cross-products of what the terms before i leave
+            row -= 1
+            rss += r[row, m] * r[row, m]
+            for k in range(row, m + 1):
+                cross[row, k] = 0.0
+            for j in range(row, m):
+                entry = r[row, j]
+                for k in range(np.uint64(j), np.uint64(m + 1)):
+                    cross[j, k] += entry * r[row, k]
+        for added in range(1, 3):
+            size = state[SIZE] + start + added
+            if size >= len(keys) or not bounds[i, size] < keys[size, -1] * _MARGIN:
+                continue
+            needed, rivals = rss * (1 - _ROUNDING) - keys[size, -1] * _MARGIN, 0
+            for j in range(stop, m):
+                y[j] = cross[j, m] * cross[j, m] - needed * cross[j, j]
+            for j in range(stop, m):
+                rivals += y[j] >= 0
+                squares, product = cross[j, j], cross[j, m]
+                for k in range(np.uint64(j + 1), np.uint64(m if added == 2 else 0)):
+                    # The pair's gain less the needed gain, times their determinant.
+                    shared = cross[j, k]
+                    excess = (
+                        squares * y[k]
+                        + product * (product * cross[k, k] - 2 * shared * cross[k, m])
+                        + needed * shared * shared
+                    )
+                    rivals += excess >= -_ROUNDING * rss * squares * cross[k, k]
+            if not rivals:
+                bounds[i, size] = math.inf
+
+
 @compiled
 def explore(
     factors: Array,
@@ -284,6 +330,9 @@ def explore(
                 if size < len(keys):
                     offer(keys, rss, masks, size, tail[rank[stop]], mask)
             _bound_children(bounds[depth], tail[rank[m]], layout, state, squares[1], vectors, spare)
+            if rank[m] == m:
+                _bound_additions(bounds[depth], r, layout, state, keys, squares[0], vectors[0])
+                flops += m**3 // 3
         else:
             state[NEXT] -= state[STRIDE]
             start, hopeful = layout[START, child], False

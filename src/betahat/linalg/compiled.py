@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _lock = threading.Lock()
 
 
@@ -25,8 +26,7 @@ class _Kernel:
             if self._dispatcher is None:
                 from numba import njit
 
-                options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-                options |= self._options
+                options = _OPTIONS | self._options
                 try:
                     self._dispatcher = njit(cache=True, **options)(self._function)
                 except RuntimeError:  # no folder for the cache can be written

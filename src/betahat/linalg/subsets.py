@@ -71,7 +71,7 @@ class _Lane:
         )
 
     @property
-    def stack(self) -> tuple[Any, ...]:
+    def stack(self) -> tuple[Array, Array, Indices, Indices]:
         return self.factors, self.bounds, self.layouts, self.states
 
     def share(self) -> tuple[int, int]:
@@ -117,7 +117,8 @@ def best_of_each_size(
     independent = np.append(r.diagonal()[:-1] != 0, True)
     sizes = min(max_size, int(independent.sum()) - 1) + 1
     shape = (len(widths), len(r) - 1, sizes)
-    best = _Best(*np.full((2, sizes, nbest), np.inf), np.zeros((sizes, nbest), np.int64))
+    unfilled = np.full((sizes, nbest), np.inf)
+    best = _Best(unfilled, unfilled.copy(), np.zeros((sizes, nbest), np.int64))
     total = float(r[:, -1] @ r[:, -1])
     branch.offer(*best, 0, total if total > floor else 0.0, 0)
 

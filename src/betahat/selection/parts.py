@@ -28,7 +28,7 @@ class _Marked(Source):
         self._inner, self._name, self._marks = inner, name, marks
         self.names, self.kinds = [*inner.names, name], {**inner.kinds, name: "boolean"}
         self.height, self.in_memory, self.borrowed = inner.height, inner.in_memory, inner.borrowed
-        self.notes, self.files = inner.notes, inner.files
+        self.read_from = inner.read_from
 
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
         inner = self._inner.select([name for name in names if name != self._name], keep)
