@@ -94,7 +94,7 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
         )
     errors = _errors(fit)
     found = survey(fit, rows, errors.time, seed)
-    variance = _variance(fit, rows, found)
+    variance = _variance(fit, found)
     findings = [
         _curvature(fit, rows, found, errors, unequal=variance.clear),
         variance,
@@ -149,8 +149,8 @@ def _curvature(fit: Fit, rows: Rows, found: Survey, errors: Errors, *, unequal: 
     return finding.ruled(PROBLEM, advice)
 
 
-def _variance(fit: Fit, rows: Rows, found: Survey) -> Finding:
-    statistic, p_value, spread = breusch_pagan(fit, rows, found)
+def _variance(fit: Fit, found: Survey) -> Finding:
+    statistic, p_value, spread = breusch_pagan(fit, found)
     if math.isnan(statistic):
         advice = "The predictors or the residuals' sizes do not vary."
         return Finding("breusch_pagan", None, None, UNTESTED, advice)

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import TypeVar
 
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.parallel import add
 from betahat.diagnostics.residuals import Sample
 from betahat.errors import BetahatWarning
 from betahat.linalg.matrix import Matrix
@@ -24,53 +19,30 @@ from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.results import Test, f_test
 
-T = TypeVar("T")
-
 _POWERS = ("fitted²", "fitted³")
 _MOST_PAIRED, _MOST_SQUARED = 20, 200
 _CLEAR_T = 3.5
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _WithPowers(Rows):
-    """The `original` rows, with the square and cube of M·`fitted` − `centre` before y."""
+def _with_powers(rows: Rows, slopes: Array, centre: float) -> Rows:
+    """The same rows, with the square and cube of M·`slopes` − `centre` before y."""
+    last, dense_at = len(rows.design.names), rows.design.dense_at
+    if not isinstance(dense_at, slice):
+        dense_at = np.append(dense_at, [last + 1, last + 2])
+    shift = Shift(*(np.insert(part, last, [0, 0]) for part in rows.shift))
 
-    original: Rows
-    fitted: Array
-    centre: float
-
-    @classmethod
-    def of(cls, rows: Rows, fitted: Array, centre: float) -> _WithPowers:
-        design, last = copy.copy(rows.design), len(rows.design.names)
-        design.names = (*design.names, *_POWERS)
-        if not isinstance(design.dense_at, slice):
-            design.dense_at = np.append(design.dense_at, [last + 1, last + 2])
-        shift = Shift(*(np.insert(part, last, [0, 0]) for part in rows.shift))
-        parts = rows.source, rows.framing, design, shift, rows.groups, rows.size
-        return cls(*parts, original=rows, fitted=fitted, centre=centre)
-
-    def _widened(self, batch: Batch) -> Batch:
+    def widened(batch: Batch) -> Batch:
         dense, _, sparse = batch.matrix
-        fitted = batch.matrix.dot(self.fitted) - self.centre
+        fitted = batch.matrix.dot(slopes) - centre
         square = fitted * fitted
         if sparse is not None:
-            shape = batch.n, len(self.shift.by)
+            shape = batch.n, len(shift.by)
             sparse = type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape)
-        widened, dense = (
-            copy.copy(batch),
-            np.vstack([dense[:-1], square, square * fitted, dense[-1]]),
-        )
-        widened.matrix = Matrix(dense, self.design.dense_at, sparse)
-        return widened
+        dense = np.vstack([dense[:-1], square, square * fitted, dense[-1]])
+        return batch.with_matrix(Matrix(dense, dense_at, sparse))
 
-    def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
-        return self.original.map(lambda batch: function(self._widened(batch)))
-
-    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        return self.original.reduce(lambda batch: function(self._widened(batch)), merge)
-
-    def first(self) -> Batch:
-        return self._widened(self.original.first())
+    design = rows.design.relaid((*rows.design.names, *_POWERS), dense_at)
+    return rows.seen_as(design, shift, widened)
 
 
 class Reset:
@@ -89,7 +61,7 @@ class Reset:
         unit = float(np.abs(values - centre).max()) or math.sqrt(fit.rss / fit.n)
         self._n, self.added, self.share = fit.n, 0, 0.0
         if fit.df_model and not fit.solution.is_noise(fit.explained @ fit.explained):
-            self._rows = _WithPowers.of(rows, theta / unit, centre / unit)
+            self._rows = _with_powers(rows, theta / unit, centre / unit)
             self._solution, _ = least_squares(self._rows)
             self.added = int(self._solution.kept[-len(_POWERS) :].sum())
             self.share = 1 - self._solution.rss / fit.rss

@@ -11,7 +11,7 @@ from betahat.arrays import Array
 from betahat.errors import BetahatError
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.meat import LEVERAGE_ONE
 from betahat.model.rows import Rows
 
@@ -59,16 +59,9 @@ class Deletion:
         return Measures(leverage, standard, student, cooks_d, student * np.sqrt(np.abs(odds)))
 
 
-def require_fit(fit: Fit, function: str) -> None:
-    if not isinstance(fit, Fit):
-        raise BetahatError(
-            f"`{function}` takes a fit, such as that of `lm`, not a {type(fit).__name__}."
-        )
-
-
 def least_squares_rows(fit: Fit, function: str) -> Rows:
     """The rows of a fit whose residuals are those of least squares."""
-    require_fit(fit, function)
+    check_fit(fit, function)
     if fit.model == "iv":
         raise BetahatError(
             f"`{function}` rests on least-squares residuals, which an IV fit does not have. "

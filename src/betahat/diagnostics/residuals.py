@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,14 +12,11 @@ from betahat.arrays import Array, Indices
 from betahat.data.sampling import lots
 from betahat.data.summaries import Gathered
 from betahat.diagnostics.deletion import Deletion
-from betahat.linalg.factor import factorize
+from betahat.inference.plain import plain_solution
 from betahat.linalg.matrix import Matrix, stack
-from betahat.linalg.solution import Solution
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch, Rows
 from betahat.model.serial import times
-
-T = TypeVar("T")
 
 SAMPLE_ROWS = 5000  # the most for which Shapiro–Wilk's p-value is calibrated
 _EXACT_ROWS = 100
@@ -126,20 +122,12 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
     return Survey(moments, spread, steps.squares, outlier, pull, tested, sample)
 
 
-def breusch_pagan(fit: Fit, rows: Rows, found: Survey) -> tuple[float, float, float]:
+def breusch_pagan(fit: Fit, found: Survey) -> tuple[float, float, float]:
     """Koenker's n·R² for the squared residuals on X and a constant, and its p-value.
 
     Last comes the standard deviation of the variances so predicted, as a share of their mean.
     """
-    basis = fit.solution.basis
-    if fit.weights or fit.model == "gls":
-
-        def blocks(measure: Callable[[Matrix], T]) -> T:
-            return rows.reduce(lambda batch: measure(batch.matrix))
-
-        factor, _ = factorize(blocks(Matrix.cross).toarray(), blocks, rows.shift)
-        basis = Solution.of(factor, rows.shift).basis
-    effects, ones = found.moments.T @ basis
+    effects, ones = found.moments.T @ plain_solution(fit).basis
     explained, df = effects @ effects, len(effects) - 1
     if (beyond := fit.n - ones @ ones) > _SPANNED * fit.n:
         explained, df = explained + (ones @ effects) ** 2 / beyond, df + 1

@@ -10,11 +10,10 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Mask
-from betahat.diagnostics.deletion import require_fit
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.linalg.collinearity import condition_number, variance_inflation
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled
 from betahat.wording import listing, number
 
@@ -47,7 +46,7 @@ def vif(fit: Fit) -> Inflation:
     depend on its coding. The factors describe the columns as the fit weighs them, and so are the
     same under every covariance. No rows are needed.
     """
-    require_fit(fit, "vif")
+    check_fit(fit, "vif")
     if fit.model == "summary":
         raise BetahatError("`vif` needs more than a printout holds. Fit the model to the data.")
     if not fit.design.terms:

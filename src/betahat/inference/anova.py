@@ -14,13 +14,12 @@ from betahat.errors import BetahatError, check_choice
 from betahat.formula.design import CodedTerm
 from betahat.inference import wald
 from betahat.inference.coding import sum_to_zero
-from betahat.inference.names import check_fit
 from betahat.inference.wald import Departure
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
 from betahat.model.combination import Combinations
 from betahat.model.covariance import Covariance
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled
 from betahat.wording import listing
 

@@ -14,7 +14,7 @@ from betahat.data.parallel import thread_map
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.inference.resampling import SCHEMES, Replicates, Sample, Scheme
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.progress import progress
 from betahat.results import ESTIMATE_COLUMNS, Titled
 from betahat.wording import counted, listing, percent
@@ -71,8 +71,7 @@ def bootstrap(
         level: The confidence level; by default the fit's.
         seed: The seed of the random numbers.
     """
-    if not isinstance(fit, Fit):
-        raise BetahatError(f"`bootstrap` takes a fit from `lm`, not a {type(fit).__name__}.")
+    check_fit(fit, "bootstrap")
     method = check_choice("method", method, SCHEMES)
     interval = check_choice("interval", interval, INTERVALS)
     reps, seed = check_count("reps", reps, 2), check_count("seed", seed, 0)

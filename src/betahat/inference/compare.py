@@ -12,9 +12,9 @@ from scipy import special
 from betahat.errors import BetahatError, BetahatWarning
 from betahat.formula import functions
 from betahat.inference import wald
-from betahat.inference.names import Names, check_fit
+from betahat.inference.names import Names
 from betahat.inference.nesting import DifferentRowsError, embedding
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Test, f_test
 from betahat.wording import counted
 

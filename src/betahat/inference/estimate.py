@@ -10,9 +10,8 @@ from betahat.data.source import as_names
 from betahat.errors import BetahatError
 from betahat.inference import wald
 from betahat.inference.expressions import Expressions
-from betahat.inference.names import check_fit
 from betahat.model.combination import Combinations
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled, t_quantile
 from betahat.wording import percent
 

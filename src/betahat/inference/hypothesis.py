@@ -18,9 +18,9 @@ from betahat.errors import BetahatError, check_choice, check_fraction
 from betahat.formula.syntax import Node
 from betahat.inference import wald
 from betahat.inference.expressions import Expressions, difference
-from betahat.inference.names import Names, check_fit
+from betahat.inference.names import Names
 from betahat.model.combination import Combinations
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Test, f_test
 
 _SIGNS = {"two-sided": 0, "greater": 1, "less": -1}

@@ -18,7 +18,6 @@ from betahat.errors import BetahatError, check_choice, check_fraction
 from betahat.inference import wald
 from betahat.inference.axes import Axis, Predictors, place_among
 from betahat.inference.grid import Grid, cell_columns, cell_labels, reference_grid
-from betahat.inference.names import check_fit
 from betahat.inference.pairwise import ADJUSTMENTS, Pairs, family_table
 from betahat.inference.quantities import (
     Quantities,
@@ -26,7 +25,7 @@ from betahat.inference.quantities import (
     scale_notes,
     slope_quantities,
 )
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.response import ResponseScale
 from betahat.results import Titled, estimate_table
 from betahat.wording import counted, listing, percent

@@ -11,21 +11,13 @@ from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.design import CodedTerm, Design
 from betahat.formula.syntax import Span
-from betahat.model.fit import Fit
+from betahat.model.fit import check_fit as check_fit
 
 _MOST_REORDERED = 3
 _WORD = re.compile(r"[\w.\u0300-\u036f]")
 _NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
 _IGNORED = re.compile(r"[\s`*^'\"]")
 _SPACED = re.compile(r"\s*([(\[:])\s*")
-
-
-def check_fit(fit: object, function: str) -> None:
-    """Refuse anything but a `Fit`."""
-    if not isinstance(fit, Fit):
-        raise BetahatError(
-            f"`{function}` takes a fit, such as `lm` gives, not a {type(fit).__name__}."
-        )
 
 
 class Names:

@@ -10,9 +10,9 @@ import numpy as np
 
 from betahat.arrays import EPSILON, Array, Mask
 from betahat.errors import BetahatError
+from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
 from betahat.linalg.matrix import Matrix, stack
-from betahat.linalg.solution import Solution, solve
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch
 
@@ -42,7 +42,7 @@ def embedding(reduced: Fit, full: Fit) -> Array:
     The others are regressed on the full fit's, with a step of refinement for each later pass.
     Different responses or weights, and a column outside the span, are errors.
     """
-    plain, kept = _plain_solution(full), np.append(reduced.solution.kept, True)
+    plain, kept = plain_solution(full), np.append(reduced.solution.kept, True)
     t, named = _by_name(reduced, full)
     mix = np.random.default_rng(0).uniform(1, 2, len(kept)) * (named & kept)
     lengths = np.linalg.norm(reduced.solution.factor.r, axis=0)
@@ -83,17 +83,6 @@ def _by_name(reduced: Fit, full: Fit) -> tuple[Array, Mask]:
     named[-1] = set(reduced.design.formula.offsets) == set(full.design.formula.offsets)
     ours, theirs = reduced.solution.shift, full.solution.shift
     return t + np.outer(theirs.anchor, theirs.by @ t) - np.outer(t @ ours.anchor, ours.by), named
-
-
-def _plain_solution(fit: Fit) -> Solution:
-    """The factor of a fit's own columns, with no weights, whitening or instruments."""
-    if fit.model == "lm" and fit.weights is None:
-        return fit.solution
-    rows = fit.require_rows("`compare`")
-    cross = rows.reduce(lambda batch: batch.matrix.cross()).toarray()
-    return solve(
-        cross, fit.n, lambda measure: rows.reduce(lambda b: measure(b.matrix)), fit.solution.shift
-    )
 
 
 def _residuals(reduced: Fit, full: Fit, probes: Array, images: Array) -> tuple[Array, Array, Array]:

@@ -123,7 +123,7 @@ class SummaryFit(Fit):
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal(Covariance):
+class VariancesOnly(Covariance):
     """Each coefficient's variance, with one axis to each, and no covariance between any two.
 
     Attributes:

@@ -13,7 +13,7 @@ from betahat.arrays import Array, Mask, frozen
 from betahat.errors import BetahatError, check_count, check_fraction, suggestion, warn
 from betahat.formula.design import Design
 from betahat.inference.printed import Printed, read_printout
-from betahat.inference.printed_fit import Marginal, PartialFit, SummaryFit
+from betahat.inference.printed_fit import PartialFit, SummaryFit, VariancesOnly
 from betahat.inference.printed_names import INTERCEPTS, printed_design
 from betahat.linalg.factor import Factor
 from betahat.linalg.shift import Shift
@@ -150,7 +150,7 @@ def _estimates(
             f"It puts the mean of `{name}` at about {size} or -{size}: tell from_summary which, "
             f"with means={{{name!r}: ...}} (--means)."
         )
-    return solution, Marginal(**vars(whole), lacking=lacking), lacking
+    return solution, VariancesOnly(**vars(whole), lacking=lacking), lacking
 
 
 def _solution(
