@@ -264,3 +264,22 @@ def test_results_are_plain_data(birds):
 def test_mistakes_say_what_to_do(birds, ask, message):
     with pytest.raises(bh.BetahatError, match=message):
         ask(bh.lm("y ~ species + log(x) + I(b > 45)", birds))
+
+
+# R: pairs(emmeans(lm(y ~ species + sex), ~ species * sex), adjust = "scheffe"), which has rank 3
+def test_scheffe_counts_only_the_independent_comparisons(birds):
+    result = bh.contrasts(bh.lm("y ~ species + sex", birds), "species:sex", adjust="scheffe")
+    assert_allclose(first(result, "conf_low", "p_value"), (-157.542861150502, 0.953155373267), 1e-8)
+
+
+def test_slopes_that_the_model_makes_equal_are_explained(birds):
+    (note,) = bh.contrasts(bh.lm("y ~ species * sex + x", birds), "species", slope="x").notes
+    assert "makes 3 differences zero" in note
+
+
+def test_only_a_three_way_interaction_hides_behind_differences_of_slopes(birds):
+    def notes(formula):
+        return bh.contrasts(bh.lm(formula, birds), "species", slope="x").notes
+
+    assert not notes("y ~ (species + sex + x)^2")
+    assert "depend on `sex`," in notes("y ~ species * sex * x")[0]

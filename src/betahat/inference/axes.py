@@ -109,19 +109,22 @@ class Predictors:
         """The predictors that one of the formula's variables depends on."""
         return [variable.code] if variable.code in self._computed else variable.columns()
 
-    def partners(self, name: str) -> list[str]:
-        """The other predictors that share a term with this one."""
-        return [other for other in self._sharing.get(name, ()) if other != name]
+    def partners(self, name: str, *also: str) -> list[str]:
+        """The other predictors in the terms that have this one, and `also` those."""
+        named = {name, *also}
+        terms = (term for term in self._terms.get(name, ()) if named.issubset(term))
+        return list(dict.fromkeys(other for term in terms for other in term if other not in named))
 
     @cached_property
-    def _sharing(self) -> dict[str, dict[str, None]]:
-        sharing: dict[str, dict[str, None]] = {}
+    def _terms(self) -> dict[str, list[list[str]]]:
+        """For each predictor, the predictors of each term or offset that it is in."""
+        terms: dict[str, list[list[str]]] = {}
         formula = self.fit.design.formula
         for term in (*formula.terms, *((offset,) for offset in formula.offsets)):
-            names = dict.fromkeys(name for node in term for name in self.of(node))
+            names = [name for node in term for name in self.of(node)]
             for name in names:
-                sharing.setdefault(name, {}).update(names)
-        return sharing
+                terms.setdefault(name, []).append(names)
+        return terms
 
     def variables(self, name: str) -> list[Node]:
         """The formula's variables and offsets that depend on a predictor."""

@@ -128,18 +128,23 @@ def contrasts(
     if versus is not None and adjust == "tukey":
         adjust = "sidak"
     back, notes = scale_notes(fit, scale)
-    layout = _Layout(fit, _term_names(fit, term), by, at, weights, level)
+    layout = _Layout(fit, _term_names(fit, term), by, at, weights, level, slope)
     pairs = Pairs.of(layout.terms, layout.groups, layout.place(versus))
     if slope is None:
         rows = layout.grid.rows()
         subject, quantities = f"mean {_response(fit, back)}", mean_quantities(fit, rows, back)
     else:
         subject, quantities = _slopes(layout.grid, slope, back)
-    table = family_table(pairs, quantities.differences(fit, *pairs.places), adjust, level)
+    table = family_table(fit, pairs, quantities, adjust, level)
     if slope is None and back and back.link == "log" and not back.origin:
-        logs = Quantities(back.rate * rows).differences(fit, *pairs.places)
-        ends = family_table(pairs, logs, adjust, level).select("estimate", "conf_low", "conf_high")
+        logs = family_table(fit, pairs, Quantities(back.rate * rows), adjust, level)
+        ends = logs.select("estimate", "conf_low", "conf_high")
         table = table.with_columns(map(pl.Series.alias, map(pl.Series.exp, ends), _RATIO_COLUMNS))
+    if forced := int(((table["estimate"] == 0) & (table["std_error"] == 0)).sum()):
+        notes.append(
+            f"The model itself makes {counted(forced, 'difference')} zero, whatever the data. "
+            + ("For slopes to differ, it needs an interaction." if slope else "There is no test.")
+        )
     adjust = adjust if pairs.size > 1 else "none"
     return layout.result("contrasts", f"Differences in {subject}", table, back, notes, adjust)
 
@@ -214,7 +219,10 @@ def _back_transformed(table: pl.DataFrame, fit: Fit, back: ResponseScale) -> pl.
 
 
 class _Layout:
-    """A grid whose first axes make the `terms`, and whose others make the `groups`."""
+    """A grid whose first axes make the `terms`, and whose others make the `groups`.
+
+    `slope` names the predictor whose slopes are compared between the terms, if one is.
+    """
 
     def __init__(
         self,
@@ -224,10 +232,12 @@ class _Layout:
         at: Mapping[str, Any] | None,
         weights: str,
         level: float,
+        slope: str | None = None,
     ) -> None:
         self.level = check_fraction("level", level)
         self.grid = grid = reference_grid(fit, [*names, *as_names(by)], at=at, weights=weights)
         self.own, self.by = grid.axes[: len(names)], grid.axes[len(names) :]
+        self.slope = () if slope is None else (grid.predictors.resolve(slope),)
         given = grid.predictors.keyed("at", at)
         for axis in grid.axes:
             if axis.levels is None and axis.name not in given:
@@ -299,7 +309,9 @@ class _Layout:
             )
         if outside := grid.outside():
             yield f"Extrapolation: {listing(outside)} is set beyond the data's range."
-        partners = {name for axis in self.own for name in grid.predictors.partners(axis.name)}
+        partners = {
+            name for axis in self.own for name in grid.predictors.partners(axis.name, *self.slope)
+        }
         given = {axis.name for axis in (*grid.axes, *grid.given)}
         if hidden := [name for name in grid.predictors.names if name in partners - given]:
             yield (

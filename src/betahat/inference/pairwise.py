@@ -12,8 +12,11 @@ from betahat.arrays import Indices
 from betahat.errors import BetahatError
 from betahat.inference.grid import MOST_CELLS
 from betahat.inference.multiplicity import adjusted
-from betahat.inference.quantities import Estimates
+from betahat.inference.quantities import Quantities
+from betahat.model.fit import Fit
 from betahat.results import estimate_table
+
+_DEPENDENT = 1e-9
 
 # What the heading says of each adjustment.
 ADJUSTMENTS = {
@@ -67,8 +70,12 @@ class Pairs(NamedTuple):
         return [f"{terms[a]} - {terms[b]}" for a, b in zip(self.first, self.second, strict=True)]
 
 
-def family_table(pairs: Pairs, found: Estimates, adjust: str, level: float) -> pl.DataFrame:
+def family_table(
+    fit: Fit, pairs: Pairs, quantities: Quantities, adjust: str, level: float
+) -> pl.DataFrame:
     """The estimate table of the comparisons. Those that have no estimate are not counted."""
+    first, second = pairs.places
+    found = quantities.differences(fit, first, second)
     table = estimate_table(pairs.labels * pairs.groups, *found, level)
     if adjust == "none" or pairs.size == 1:
         return table
@@ -78,5 +85,15 @@ def family_table(pairs: Pairs, found: Estimates, adjust: str, level: float) -> p
         known = ~np.isnan(found.estimate[own])
         size, compared = int(known.sum()), np.union1d(pairs.first[known], pairs.second[known])
         rank = min(size, len(compared) - 1)
+        if adjust == "scheffe" and size:
+            rank = _rank(fit, quantities, first[own][known], second[own][known])
         families.append(adjusted(table[own], found.df[own], adjust, level, size, rank))
     return pl.concat(families)
+
+
+def _rank(fit: Fit, quantities: Quantities, first: Indices, second: Indices) -> int:
+    """How many of the differences are independent: fewer than the cells suggest, if effects add."""
+    # One pair for each cell on either side spans them all.
+    few = np.union1d(*(np.unique(side, return_index=True)[1] for side in (first, second)))
+    loadings = fit.combine(quantities.minus(first[few], second[few]).gradients).loadings
+    return max(int(np.linalg.matrix_rank(loadings, rtol=_DEPENDENT)), 1)
