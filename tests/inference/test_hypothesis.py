@@ -236,3 +236,17 @@ def test_results_travel_and_loaded_fits_test(fit, tmp_path):
         result = pickle.loads(pickle.dumps(call(loaded)))
         assert repr(result) == repr(call(fit))
         assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["table"]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "message"),
+    [
+        ("species[Gentoo] = species[Adelie]", "is the reference level"),
+        ("species[gentu] = 0", r"Did you mean `species\[Gentoo\]`"),
+        ("species[Gentoo]:sex[female] = 0", r"no coefficient `species\[Gentoo\]:sex\[female\]`"),
+        ([[0, 1, 0, 0, 0, 0]], "K and m by name"),
+    ],
+)
+def test_a_level_without_a_coefficient_or_an_unnamed_matrix(crossed, constraint, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.hypothesis(crossed, constraint)

@@ -25,6 +25,7 @@ from betahat.results import Test, f_test
 
 _SIGNS = {"two-sided": 0, "greater": 1, "less": -1}
 _MOST_IN_TITLE = 6
+_EITHER = 'Give either constraints such as "TV = 2*radio", or K and m by name: K=[[0, 1, -2]].'
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +67,12 @@ def hypothesis(
     check_fit(fit, "hypothesis")
     alternative = check_choice("alternative", alternative, _SIGNS)
     level = check_fraction("level", level)
-    texts = [text for given in constraints for text in as_names(given)]
+    try:
+        texts = [text for given in constraints for text in as_names(given)]
+    except BetahatError:
+        raise BetahatError(_EITHER) from None
     if bool(texts) == (K is not None) or (texts and m is not None):
-        raise BetahatError('Give either constraints such as "TV = 2*radio", or K and m.')
+        raise BetahatError(_EITHER)
     sides, rows = _from_text(fit, texts) if texts else _from_matrix(fit, K, m)
     stated = [f"{left} = {right}" for left, right in sides]
     each = fit.constrain(rows[:, :-1], rows[:, -1])

@@ -17,6 +17,7 @@ _MOST_REORDERED = 3
 _WORD = re.compile(r"[\w.\u0300-\u036f]")
 _NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
 _IGNORED = re.compile(r"[\s`*^'\"]")
+_WITH_LEVEL = re.compile(r"(?:[\w.:]+(?:\([^()]*\))?\[[^\]]*\])+")
 _SPACED = re.compile(r"\s*([(\[:])\s*")
 
 
@@ -25,6 +26,11 @@ class Names:
 
     def __init__(self, design: Design) -> None:
         self.coefficients = design.names
+        self._references = {
+            f"{variable.label}[{design.levels[variable.code].labels[0]}]"
+            for variable in design.formula.variables
+            if variable.code in design.levels
+        }
         self._places = {term.name: term.columns for term in design.terms}
         self._places |= {name: range(j, j + 1) for j, name in enumerate(design.names)}
         self._spellings = {name: name for name in self._places}
@@ -45,6 +51,9 @@ class Names:
             raise Span(text, start, found[-1][1]).error(
                 "This could be one name or arithmetic. Put each name in backticks."
             )
+        end = found[-1][1] if found else start
+        if (level := _WITH_LEVEL.match(text, start)) and level.end() > end:
+            raise Span(text, start, level.end()).error(self.unknown(level[0]))
         return found[-1] if found else None
 
     def _matches(self, text: str, start: int) -> Iterator[tuple[str, int]]:
@@ -77,6 +86,11 @@ class Names:
         return None if known is None else self._places[known]
 
     def unknown(self, name: str) -> str:
+        if name in self._references:
+            return (
+                f"`{name}` is the reference level, so it has no coefficient: the other levels' are "
+                "differences from it. Write 0 in its place, or use `contrasts`."
+            )
         return f"The fit has no coefficient `{name}`. {suggestion(name, self._places)}"
 
     def select(self, terms: str | Sequence[str]) -> list[int]:
