@@ -227,3 +227,14 @@ def test_commands(command):
     assert "M143" in command("influence", *model, "--keep", "market")[1]
     assert command("influence", *model, "--dfbetas", "-o", "out.csv")[0] == 0
     assert pl.read_csv("out.csv")["dfbetas[TV]"].len() == 200
+
+
+def test_clusters_handle_only_the_correlation_within_them():
+    effects = np.random.default_rng(1).normal(size=20).repeat(15)
+    panel = sound().with_columns(y=pl.col("y") + effects, firm=pl.col("t") // 15)
+    panel = panel.with_columns(year=pl.col("t") % 15)
+    found = [
+        verdicts(bh.lm("y ~ x + z", panel, cluster=cluster))["durbin_watson"]
+        for cluster in ("firm", "year", ["year", "firm"])
+    ]
+    assert found == ["handled", "problem", "handled"]

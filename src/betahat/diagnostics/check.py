@@ -93,7 +93,7 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
             f"See whether `{fit.design.response}` was computed from the predictors."
         )
     errors = _errors(fit)
-    found = survey(fit, rows, errors.time, seed)
+    found = survey(fit, rows, errors, seed)
     variance = _variance(fit, found)
     findings = [
         _curvature(fit, rows, found, errors, unequal=variance.clear),
@@ -180,10 +180,16 @@ def _order(fit: Fit, found: Survey, errors: Errors) -> Finding:
     fact = f"Neighbouring rows' residuals correlate by {amount(correlation, 2)}"
     if errors.kind == "HAC":
         return finding.ruled(HANDLED, f"{fact}, which HAC errors allow for.")
-    if errors.clusters:
+    if found.clustered / fit.n > correlation / 2:
         return finding.ruled(HANDLED, f"{fact}, which {errors.kind} allows for within clusters.")
     if correlation < _AUTOCORRELATION:
         return finding.ruled(MINOR, f"{fact}, which is slight.")
+    if errors.clusters:
+        return finding.ruled(
+            PROBLEM,
+            f"{fact}, mostly across clusters, which {errors.kind} takes to be independent. Cluster "
+            "by what neighbouring rows share. If they were sorted by the response, ignore this.",
+        )
     return finding.ruled(
         PROBLEM,
         f'{fact}. If the rows are in time order, use cov="HAC" or `gls` with correlation="ar1"; '

@@ -16,6 +16,7 @@ from betahat.inference.plain import plain_solution
 from betahat.linalg.matrix import Matrix, stack
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch, Rows
+from betahat.model.sandwich import Errors
 from betahat.model.serial import times
 
 SAMPLE_ROWS = 5000  # the most for which Shapiro–Wilk's p-value is calibrated
@@ -68,6 +69,7 @@ class Survey(NamedTuple):
         moments: The products of the unweighted [X y] with u and with a column of ones.
         spread: Σu².
         steps: Σ(eᵢ − eᵢ₋₁)²/mean(e²).
+        clustered: Σeᵢeᵢ₋₁/mean(e²) over the neighbours that share a cluster.
         outlier, pull: The largest studentised residual, and the largest Cook's distance.
         tested: How many rows have a studentised residual.
     """
@@ -75,14 +77,16 @@ class Survey(NamedTuple):
     moments: Array
     spread: float
     steps: float
+    clustered: float
     outlier: Extreme
     pull: Extreme
     tested: int
     sample: Sample
 
 
-def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
-    """One pass. The rows are in the order of `time` if there is one, and else the input's."""
+def survey(fit: Fit, rows: Rows, errors: Errors, seed: int) -> Survey:
+    """One pass. The rows are in the order of a HAC fit's `time`, and else the input's."""
+    time = errors.time
     deletion, theta = Deletion(fit), fit.solution.theta / -math.sqrt(fit.rss / fit.n)
     share = 1.1 * SAMPLE_ROWS / fit.n  # seven standard deviations more than are needed
 
@@ -98,18 +102,22 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
             found = float(measures.student_resid[at]), float(measures.dffits[at])
             return Extreme(float(abs(values[at])), int(positions[at]) + 1, *found)
 
+        together = np.zeros(len(residuals[1:]), bool)
+        for name in errors.clusters:
+            together |= np.diff(rows.group_codes(batch, name)) == 0
         drawn = np.flatnonzero(lots(positions, seed) < share)
         return (
             batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
             float(u @ u),
             Gathered([(times(batch, time), residuals)]) if time else Steps.of(residuals),
+            float(residuals[1:][together] @ residuals[:-1][together]),
             extreme(measures.student_resid),
             extreme(measures.cooks_d),
             int(np.count_nonzero(measures.leverage < 1)),
             Gathered([(batch.matrix.take(drawn), whitened.take(drawn), positions[drawn])]),
         )
 
-    moments, spread, steps, outlier, pull, tested, drawn = rows.reduce(measure)
+    moments, spread, steps, clustered, outlier, pull, tested, drawn = rows.reduce(measure)
     plain, whitened, places = zip(*drawn, strict=True)
     positions = np.concatenate(places)
     chosen = np.sort(np.argsort(lots(positions, seed))[:SAMPLE_ROWS])
@@ -119,7 +127,7 @@ def survey(fit: Fit, rows: Rows, time: str | None, seed: int) -> Survey:
         steps, chosen = Steps.of(residuals[order]), order if len(chosen) == fit.n else chosen
     matrices = (stack(list(parts)).take(chosen) for parts in (plain, whitened))
     sample = Sample(next(matrices), next(matrices), positions[chosen])
-    return Survey(moments, spread, steps.squares, outlier, pull, tested, sample)
+    return Survey(moments, spread, steps.squares, clustered, outlier, pull, tested, sample)
 
 
 def breusch_pagan(fit: Fit, found: Survey) -> tuple[float, float, float]:
