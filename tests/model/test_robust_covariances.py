@@ -70,7 +70,8 @@ def test_negative_eigenvalues_are_clipped_as_in_sandwich(formula, expected):
     fit = bh.lm(formula, panel(), weights="w", cluster=["firm", "year"])
     assert_allclose(fit.table["std_error"][:3], expected, 1e-8)
     assert fit.covariance.df == 5
-    assert any("negative eigenvalues" in note for note in fit.notes)
+    for result in (fit, bh.hypothesis(fit, "x = 0"), bh.anova(fit), bh.slopes(fit, "x")):
+        assert any("negative eigenvalues" in note for note in result.notes)
 
 
 def test_two_way_with_one_row_in_each_cell_is_the_sum_of_its_parts():

@@ -14,6 +14,7 @@ from betahat.errors import BetahatError
 from betahat.model.combination import Combinations
 from betahat.model.covariance import Covariance
 from betahat.model.fit import Fit
+from betahat.model.sandwich import CLIPPED
 from betahat.wording import counted, listing
 
 # An entry that elimination leaves this small, beside the terms that made it, is zero. The bound
@@ -135,7 +136,7 @@ def not_estimable(fit: Fit, what: str) -> BetahatError:
 
 def caveats(fit: Fit) -> tuple[str, ...]:
     """Notes that bear on every test of a fit."""
-    notes = [note for note in fit.caveats if "overstate" in note]
+    notes = [note for note in fit.caveats if "overstate" in note or note == CLIPPED]
     if has_factor(fit) and fit.df_resid and fit.solution.perfect:
         notes.append("The fit is perfect, so its tests and intervals reflect only rounding.")
     return tuple(notes)

@@ -26,6 +26,7 @@ from betahat.model.serial import default_lags, newey_west
 from betahat.wording import counted, listing
 
 __all__ = [
+    "CLIPPED",
     "KINDS",
     "LEVERAGE_ONE",
     "Errors",
@@ -35,6 +36,10 @@ __all__ = [
 ]
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC")
+CLIPPED = (
+    "The two-way clustered covariance had negative eigenvalues, which were set to zero. That "
+    "happens with few clusters, or with fixed effects for them, and makes joint tests unreliable."
+)
 _FEW_CLUSTERS = 20
 _VANISHING = 1e-9
 _NO_VARIATION = (
@@ -179,10 +184,7 @@ def _clustered(meat: Meat, names: tuple[str, ...]) -> tuple[Covariance, list[str
         loadings = solution.shift.coefficients(solution.basis)[:-1][solution.kept]
         if (clipped := without_negative_part(total, loadings)) is not None:
             total = clipped
-            notes.append(
-                "The two-way clustered covariance had negative eigenvalues, which were set to "
-                "zero. That happens with few clusters, or with fixed effects for them."
-            )
+            notes.append(CLIPPED)
     root = meat.root(total * (meat.n - 1) / (meat.n - solution.rank))
     df = min(len(meat.rows.groups[name]) for name in names) - 1
     return Covariance("CR1", _clusters_in_words(meat.rows, names, "CR1"), df, root=root), notes
