@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from cyclopts import Group, Parameter
 from betahat import display
 from betahat.cli.opening import inputs
 from betahat.data.write import TABLE_SUFFIXES, check_not_input, write_table, write_text
+from betahat.errors import BetahatError
 from betahat.results import Result
 from betahat.wording import printable
 
@@ -30,6 +32,22 @@ class Output:
     """Print the result as JSON."""
     output: Annotated[Path | None, Parameter(alias="-o")] = None
     """Write to a file: the table (.csv, .tsv, .parquet, .arrow), or .json, .html or text."""
+    plot: Path | None = None
+    """Also draw the result, in a .png, .svg or .pdf file."""
+    plot_kind: str | None = None
+    """Which plot to draw, such as residuals or effects for a fit. A wrong one lists the others."""
+
+    def __post_init__(self) -> None:
+        """Refuse what can be refused before the work is done."""
+        if self.plot is None:
+            if self.plot_kind is not None:
+                raise BetahatError("--plot-kind needs a file to draw in. Add --plot FILE.png.")
+            return
+        from betahat.present.plots import image_format
+
+        image_format(self.plot)
+        if self.output and os.path.realpath(self.output) == os.path.realpath(self.plot):
+            raise BetahatError("--plot and --output name the same file. Give each its own.")
 
     @property
     def table_file(self) -> Path | None:
@@ -41,6 +59,7 @@ class Output:
 
     def show(self, result: Result, *, streamed: bool = False) -> None:
         """Print or write a result. If its rows were `streamed`, `table_file` has them already."""
+        self.draw(result)
         if file := self.table_file:
             if not streamed:
                 write_table(file, [result.table])
@@ -51,6 +70,14 @@ class Output:
         else:
             check_not_input(self.output, inputs)
             write_text(self.output, self._text(result, self.output.suffix.lower()) + "\n")
+
+    def draw(self, result: Result) -> None:
+        """Write the result's plot, if one was asked for."""
+        if self.plot is not None:
+            from betahat.present import plots
+
+            check_not_input(self.plot, inputs)
+            plots.save(plots.plot(result, self.plot_kind), self.plot)
 
     def _text(self, result: Result, suffix: str) -> str:
         if self.json or suffix == ".json":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from betahat.data.write import PathLike, atomic
 from betahat.errors import BetahatError, check_choice
-from betahat.results import Result
+from betahat.results import Result, Test
 from betahat.wording import listing
 
 if TYPE_CHECKING:
@@ -31,6 +31,39 @@ _KINDS: dict[str, dict[str, str]] = {
         "coefficients": "estimates:coefficients",
         "observed": "residuals:observed",
     },
+    "Prediction": {"predictions": "predictions:predictions"},
+    "PathPrediction": {"predictions": "predictions:predictions"},
+    "Test": {**_ESTIMATES, "distribution": "inference:null_distribution"},
+    "OneSidedTest": _ESTIMATES,
+    "Anova": {"terms": "inference:anova"},
+    "Region": {"ellipse": "inference:ellipse", **_ESTIMATES},
+    "Bootstrap": {"draws": "inference:draws", **_ESTIMATES},
+    "Influence": {"cooks_d": "diagnostics:cooks_d", "leverage": "diagnostics:leverage"},
+    "Inflation": {"vif": "diagnostics:vif"},
+    "Checks": {"checks": "diagnostics:checks"},
+    "Selection": {"criterion": "selection:criterion", "criteria": "selection:criteria"},
+    "Validation": {"folds": "selection:folds"},
+    "Ranking": {"ranking": "selection:ranking"},
+    "Score": {"errors": "selection:score"},
+    "PenaltyPath": {"path": "penalized:path", "validation": "penalized:validation"},
+    "Exploration": {
+        "pairs": "exploration:pairs",
+        "correlations": "exploration:correlations",
+        "missing": "exploration:missing",
+    },
+    "Optimum": {"surface": "optimum:surface", "allocation": "optimum:allocation"},
+    "Adjustment": {"estimates": "causal:adjustment"},
+    "TreatmentEffect": {"balance": "causal:balance", "overlap": "causal:overlap", **_ESTIMATES},
+    "Sensitivity": {"contours": "causal:contours"},
+    "Simulation": {
+        "draws": "theory:draws",
+        "coverage": "theory:coverage",
+        "prediction": "theory:prediction",
+    },
+    "OmittedBias": {"bias": "theory:bias"},
+    "Projection": {"triangle": "theory:triangle"},
+    "MultivariateNormal": {"density": "theory:normal"},
+    "QuadraticForm": {"density": "theory:quadratic_form"},
 }
 
 
@@ -63,6 +96,8 @@ def _kinds(result: Result) -> dict[str, str]:
             f"`plot` takes a result, such as that of `lm`, not a {type(result).__name__}. "
             "To draw a table's columns, plot `explore(data)`."
         )
+    if isinstance(result, Test) and result.estimates is None:
+        return {"distribution": _KINDS["Test"]["distribution"]}
     for ancestor in type(result).__mro__:
         if ancestor.__name__ in _KINDS:
             return _KINDS[ancestor.__name__]
@@ -74,6 +109,8 @@ def _kinds(result: Result) -> dict[str, str]:
 def _default(result: Any, known: dict[str, str]) -> str:
     if "fit" in known and (result.rows is None or not result.design.predictors):
         return "coefficients"
+    if "ellipse" in known and len(result.terms) != 2:
+        return "estimates"
     return next(iter(known))
 
 

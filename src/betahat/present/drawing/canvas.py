@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-import textwrap
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib import dates, figure, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 
 from betahat.wording import printable
 
@@ -39,10 +40,14 @@ class Figure(figure.Figure):
 
 def literal(text: str, width: int = 40, lines: int = 2) -> str:
     """Text that is drawn as it is spelled, never as mathematics, in so many lines at most."""
-    wrapped = textwrap.wrap(printable(text), width, break_on_hyphens=False)
+    wrapped = [""]
+    for piece in re.findall(rf"\[?[^ :\[]{{1,{width - 2}}}[ :]?|.", printable(text)):
+        if len((wrapped[-1] + piece).rstrip()) > width:
+            wrapped.append("")
+        wrapped[-1] += piece
     if len(wrapped) > lines:  # long names tend to differ at their ends
-        wrapped[lines - 1 :] = ["…" + " ".join(wrapped[lines - 1 :])[1 - width :]]
-    return "\n".join(wrapped).replace("$", r"\$")
+        wrapped[lines - 1 :] = ["…" + "".join(wrapped[lines - 1 :])[1 - width :]]
+    return "\n".join(line.strip() for line in wrapped).replace("$", r"\$")
 
 
 def panels(
@@ -57,7 +62,7 @@ def panels(
     """A figure with `count` panels, each of `size` inches, between a title and a caption."""
     columns = columns or (2 if count == 4 else min(count, 3))
     rows = math.ceil(count / columns)
-    width, height = size or {1: (7.0, 4.0), 2: (4.0, 3.0)}.get(columns, (3.0, 2.5))
+    width, height = size or {1: (7.0, 4.0), 2: (4.0, 3.0)}.get(columns, (3.0, 2.8))
     letters = int(width * columns * _LETTERS_PER_INCH)
     title, caption = literal(title, letters - 8, 3), literal(caption, int(1.3 * letters), 6)
     margins = 0.2 * (title.count("\n") + 2) + 0.16 * (caption.count("\n") + bool(caption))
@@ -81,8 +86,28 @@ def _style(axes: Axes) -> None:
     axes.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=9)
     axes.grid(color=FAINT, linewidth=0.6)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        axis.set_major_locator(Ticks())
         axis.set_major_formatter(Numbers())
+        axis.get_offset_text().set(size=8, color=INK)
+
+
+class Ticks(ticker.MaxNLocator):
+    """Round values, as many as have room for their labels."""
+
+    def __init__(self) -> None:
+        super().__init__(steps=[1, 2, 5, 10])
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        axis: Any = self.axis
+        space = axis.get_tick_space()  # in labels of about four and a half digits
+        for bins in range(min(max(space, 3), 8), 0, -1):
+            self.set_params(nbins=bins)
+            values = super().tick_values(vmin, vmax)
+            longest = max(map(len, axis.get_major_formatter().format_ticks(values)))
+            across = abs(vmax - vmin) / (values[1] - values[0])
+            if axis.axis_name == "y" or across * (longest + 1.5) <= 4.7 * space:
+                break
+        return values
 
 
 class Numbers(ticker.ScalarFormatter):
@@ -90,7 +115,7 @@ class Numbers(ticker.ScalarFormatter):
 
     def __init__(self) -> None:
         super().__init__(useMathText=False)
-        self.set_powerlimits((-4, 12))
+        self.set_powerlimits((-5, 12))
 
     def format_ticks(self, values: list[float]) -> list[str]:
         labels = super().format_ticks(values)
@@ -114,7 +139,8 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
 
 def _room(axes: Axes) -> tuple[int, int]:
     """How many letters fit along a panel's width and its height."""
-    inches = axes.bbox.size / axes.figure.dpi
+    rows, columns = axes.get_gridspec().get_geometry()  # type: ignore[union-attr]
+    inches = (axes.figure.bbox.size / axes.figure.dpi - (0, 0.7)) / (columns, rows) - 0.55
     width, height = (max(int(length * _LETTERS_PER_INCH), 12) for length in inches)
     return width, height
 
@@ -158,20 +184,22 @@ def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Put names down the side, at 0, 1, 2… from the top."""
-    axes.set_yticks(range(len(names)), [literal(name, 34) for name in names])
+    axes.set_yticks(range(len(names)), [literal(name, 36) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
 
 
-def name_columns(axes: Axes, names: Sequence[str], most: int = 12) -> None:
+def name_columns(
+    axes: Axes, names: Sequence[str], most: int = 12, *, slanted: bool = False
+) -> None:
     """Put names along the bottom, at 0, 1, 2…: slanted if they are long, and `most` at most."""
     places = range(0, len(names), math.ceil(len(names) / most))
     shown = [names[place] for place in places]
-    if (max(map(len, shown)) + 1) * len(shown) <= 1.15 * _room(axes)[0]:
+    if not slanted and (max(map(len, shown)) + 1) * len(shown) <= 1.2 * _room(axes)[0]:
         axes.set_xticks(places, [literal(name, 60, 1) for name in shown])
     else:
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(places, [literal(name, 16, 1) for name in shown], **slant)
+        axes.set_xticks(places, [literal(name, 20, 1) for name in shown], **slant)
     axes.set_xlim(-0.6, len(names) - 0.4)
     axes.grid(False, axis="x")
 
@@ -205,6 +233,11 @@ def first_few(items: Sequence[T], noun: str, most: int = MOST_PANELS) -> tuple[S
     """As many items as a figure holds, and a sentence for its caption if some are left out."""
     cut = f" These are the first {most} of {len(items):,} {noun}." if len(items) > most else ""
     return items[:most], cut
+
+
+def line_key(**look: Any) -> Line2D:
+    """A legend's sample of a line or a marker."""
+    return Line2D([], [], **look)
 
 
 def numbers(column: Any) -> Any:

@@ -107,10 +107,13 @@ class Cloud:
         return Cloud(x, y, np.concatenate([self.weights, other.weights]), (across, up))
 
     def draw(self, axes: Axes) -> None:
-        if self._rulers is None or min(ruler.size for ruler in self._rulers) == 1:
+        if self._rulers is None or _constant(self.x) or _constant(self.y):
             crowd = max(len(self.x), 100) / 100
             size, alpha = 18 / crowd**0.4, 0.7 / crowd**0.25
             axes.scatter(self.x, self.y, size, BLUE, alpha=alpha, linewidths=0, zorder=1.6)
+            for values, limit in ((self.x, axes.set_xlim), (self.y, axes.set_ylim)):
+                if len(values) and _constant(values):
+                    limit(values[0] + (abs(values[0]) or 1) * np.array([-0.5, 0.5]))
             return
         across, up = self._rulers
         image = np.full((up.size, across.size), np.nan)
@@ -136,7 +139,7 @@ class Cloud:
     def trend(self) -> tuple[Array, Array]:
         """A smooth of y on x: local lines, with tricube weights on the nearest half or so."""
         weights = self.weights
-        if weights.sum() < 10 or not np.ptp(self.x):
+        if weights.sum() < 10 or _constant(self.x):
             return np.empty(0), np.empty(0)
         x, place = np.unique(self.x, return_inverse=True)
         counts, sums = np.bincount(place, weights), np.bincount(place, weights * self.y)
@@ -150,6 +153,11 @@ class Cloud:
             line = np.linalg.lstsq(basis * (near * counts) @ basis.T, basis @ (near * sums), 1e-9)
             smooth.append(line[0][0])
         return at, np.array(smooth)
+
+
+def _constant(values: Array) -> bool:
+    """Whether they differ only by rounding, as the leverages of a balanced design do."""
+    return bool(np.ptp(values) <= 1e-12 * np.abs(values).max())
 
 
 def shading(*clouds: Cloud) -> str:

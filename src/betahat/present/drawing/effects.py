@@ -60,6 +60,8 @@ def effects(
     caption = f"With {percent(level)} confidence intervals.{_held(predictors)}{cut}"
     title = f"Predicted {fit.design.response} by {names[0] if len(names) == 1 else 'predictor'}"
     figure, panels = canvas.panels(title, len(names), caption=caption, sharey=True)
+    if any(map(predictors.partners, names)):  # room for the keys
+        figure.set_figheight(1.15 * figure.get_figheight())
     for axes, name in zip(panels, names, strict=True):
         axis, partner = _sweep(predictors, name), _partner(predictors, name)
         settings = [[partner.take([k])] for k in range(partner.size)] if partner else [[]]
@@ -112,6 +114,12 @@ def data_and_fit(
         return clouds
 
     clouds = rows.reduce(measure)
+    if group:  # a group's line stops where its own rows do
+        for place, (cloud, (name, given)) in enumerate(zip(clouds, views, strict=True)):
+            steps = np.linspace(cloud.x.min(), cloud.x.max(), _STEPS).clip(
+                *curves[place].x[[0, -1]]
+            )
+            curves[place] = Curve.along(predictors, Axis.of_numbers(name, steps), given, level)
     alike = not fit.error_inputs and getattr(fit, "diagonal", 1) is not None
     caption = f"The darker band is the {percent(level)} confidence interval for the mean"
     caption += (
@@ -125,6 +133,7 @@ def data_and_fit(
         f"{fit.design.response}: the data and the fit",
         len(curves),
         caption=caption + shading(*clouds) + cut,
+        sharex=bool(group),
         sharey=True,
     )
     first = rows.first()

@@ -42,7 +42,7 @@ def rows_of(title: str, names: Sequence[str], caption: str = "") -> tuple[Figure
     """One panel, as tall as its named rows need."""
     if not names:
         raise BetahatError("This result's table has no rows, so there is nothing to draw.")
-    pitch = 0.36 if max(map(len, names)) > 34 else 0.27
+    pitch = 0.36 if max(map(len, names)) > 36 else 0.27
     figure, (axes,) = canvas.panels(title, caption=caption, size=(7.5, 1 + pitch * len(names)))
     canvas.name_rows(axes, names)
     return figure, axes

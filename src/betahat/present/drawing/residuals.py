@@ -122,8 +122,8 @@ def _quantiles(axes: Axes, order: Order) -> None:
 def _cooks_contours(axes: Axes, rank: int) -> None:
     """Where Cook's distance r²h/(k(1 − h)) is 0.5 and 1, if that is in view."""
     canvas.rule(axes, y=0)
-    right, (bottom, top) = axes.get_xlim()[1], axes.get_ylim()
-    axes.set(xlim=(0, right), ylim=(bottom, top))
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    axes.set(xlim=(max(left, 0), right), ylim=(bottom, top))
     h, entries = np.linspace(0, min(right, 1), 200)[1:], []
     for distance, dashes in ((0.5, ":"), (1, "-.")):
         r = np.sqrt(distance * rank * (1 - h) / h)
@@ -174,7 +174,7 @@ def added_variable(fit: Fit, *, terms: str | Sequence[str] | None = None) -> Fig
         return [Cloud(x, b * x + residuals) for x, b in zip(remainders, slopes, strict=True)]
 
     clouds, response = rows.reduce(measure), fit.design.response
-    caption = "Each axis is what the other columns leave unexplained. The slope is the coefficient."
+    caption = "Both axes are residuals, after the other columns. Each slope is the coefficient."
     figure, panels = canvas.panels(
         f"What each column adds to the fit of {response}",
         len(places),
@@ -184,9 +184,7 @@ def added_variable(fit: Fit, *, terms: str | Sequence[str] | None = None) -> Fig
         cloud.draw(axes)
         ends = np.array([cloud.x.min(), cloud.x.max()])
         axes.plot(ends, slope * ends, color=RED, linewidth=1.6)
-        canvas.label(
-            axes, f"{names[j]} | others", f"{response} | others", f"Slope {number(slope, 3)}"
-        )
+        canvas.label(axes, names[j], response, f"Slope {number(slope, 3)}")
     return figure
 
 
