@@ -199,3 +199,18 @@ def test_it_needs_fits():
     for arguments in ((), ("sales ~ TV",)):
         with pytest.raises(bh.BetahatError, match="fit"):
             bh.side_by_side(*arguments)
+
+
+def test_the_command(command, fits, tmp_path):
+    models = ["example:marketing", "sales ~ TV", "sales ~ ns(TV, df=2)"]
+    status, printed, _ = command("table", *models, "--labels", "ns(TV, df=2)=Curve", "--stars")
+    assert (status, "Curve [1]" in printed, "***" in printed) == (0, True, True)
+    assert command("table", *models, "--format", "markdown")[1].startswith("|")
+    assert json.loads(command("table", *models, "--json")[1])["names"] == ["(1)", "(2)"]
+    assert command("table", *models, "--plot", "table.svg")[0] == 0
+    assert "TV in (1)" in (tmp_path / "table.svg").read_text()
+    for fit, name in zip(fits, ("a.json", "b.json"), strict=True):
+        fit.save(name)
+    assert command("table", "a.json", "b.json", "-o", "table.tex")[0] == 0
+    assert (tmp_path / "table.tex").read_text() == bh.side_by_side(*fits).to_latex() + "\n"
+    assert "also an input" in command("table", "a.json", "-o", "a.json", "--format", "text")[2]

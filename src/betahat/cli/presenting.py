@@ -62,7 +62,9 @@ def table(
     result = bh.side_by_side(*fits, show=show, stars=stars, digits=digits, **options)
     if out.json or (out.output and not format and out.output.suffix.lower() not in FORMATS):
         out.show(result)
-    elif out.output:
+        return
+    out.draw(result)
+    if out.output:
         check_not_input(out.output, inputs)
         result.save(out.output, format)
     else:
@@ -96,6 +98,8 @@ class Questions:
     """Least and greatest amounts: `TV=10,80`."""
     extrapolate: bool = False
     """Allow amounts beyond the data."""
+    scale: Literal["model", "response"] = "model"
+    """The what-if's scale, for a transformed response."""
 
     def what_if(self, fit: bh.Fit) -> Any:
         if not (self.add or self.times or self.to):
@@ -103,7 +107,9 @@ class Questions:
                 raise BetahatError("--start and --by need a change: --add, --times or --to.")
             return None
         moves: dict[str, Any] = {n: _single(getattr(self, n)) for n in ("times", "start", "to")}
-        return bh.what_if(fit, _single(self.add), **moves, by=self.by, level=fit.level)
+        return bh.what_if(
+            fit, _single(self.add), **moves, by=self.by, scale=self.scale, level=fit.level
+        )
 
     def optimum(self) -> dict[str, Any] | None:
         names = ("over", "total", "objective", "minimize", "extrapolate")

@@ -47,7 +47,8 @@ def embedded(figure: Figure) -> Image:
     for axes in figure.axes if columns > 1 else ():
         axes.tick_params(labelleft=True)  # a panel may end up with no neighbour to share them
         axes.set_ylabel(axes.get_ylabel() or figure.axes[0].get_ylabel(), size=9.5)
-    pixels, (width, height) = FigureCanvasAgg(figure).print_to_buffer()
+    canvas = FigureCanvasAgg(figure)
+    pixels, (width, height) = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
     bitmap = frombytes("RGBA", (width, height), pixels)
     boxes = _cells(figure, columns, height) if columns > 1 else [(0, 0, width, height)]
     panels = []
@@ -65,7 +66,7 @@ def small_png(bitmap: Bitmap) -> bytes:
     from PIL.Image import Quantize
 
     file = io.BytesIO()
-    bitmap.convert("RGB").quantize(256, Quantize.MAXCOVERAGE).save(file, "PNG")
+    bitmap.convert("RGB").quantize(256, Quantize.MAXCOVERAGE, kmeans=1).save(file, "PNG")
     return file.getvalue()
 
 

@@ -21,8 +21,7 @@ from betahat.errors import BetahatError
 from betahat.formula.syntax import Node
 from betahat.inference.anova import Anova, anova
 from betahat.inference.axes import Predictors
-from betahat.inference.names import check_fit
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.iv import IVFit
 from betahat.present import report_parts as parts
 from betahat.present.embedding import embedded
@@ -42,6 +41,7 @@ Goal = Optimum | Mapping[str, Any]
 # Past these, a page describes and draws the predictors with the strongest evidence.
 MOST_DESCRIBED, MOST_DRAWN = 30, 6
 _NAME = re.compile("`([^`]+)`")
+_EQUATION = re.compile(r"\b([pF]) ([=<]) (?=\d)")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -312,4 +312,5 @@ def _render(**variables: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["split_names"] = _NAME.split
+    environment.filters["unbroken"] = lambda text: _EQUATION.sub("\\1\xa0\\2\xa0", text)
     return environment.get_template("report.html").render(version=__version__, **variables)

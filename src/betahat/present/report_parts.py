@@ -100,10 +100,14 @@ def _typeset(text: str) -> str:
     return "–" if text == "NaN" else re.sub("^-", "−", text)
 
 
+def _sentences(lines: str) -> str:
+    return lines.replace("\n", ". ") + "."
+
+
 def _cells(column: pl.Series) -> list[str]:
     cells = display.cells(column)
-    if column.name in ("vif", "widening"):
-        cells = [number(value, 3) for value in column]
+    if column.name in ("sum_sq", "vif", "widening"):
+        cells = ["" if value is None else number(value, 3) for value in column]
     return list(map(_typeset, cells)) if column.dtype.is_numeric() else cells
 
 
@@ -190,19 +194,20 @@ def _interval(estimate: float, low: float, high: float, level: float) -> tuple[s
 
 def change(result: WhatIf) -> Question:
     what, _, setting = result.title.partition("\n")
-    heading, table = f"What if: {result.change}", result.table
+    setting = _sentences(setting)
+    heading, table = result.change, result.table
     subject = what.removesuffix(f": {result.change}")
     if table.height > 1 or result.by or math.isnan(table["estimate"][0]):
         table = table.select("estimate", "conf_low", "conf_high", "std_error", "p_value")
         table = table.insert_column(0, pl.Series("term", result.labels))
-        groups = _table(subject, f"{setting}.", table, level=result.level, term="Where")
+        groups = _table(subject, setting, table, level=result.level, term="Where")
         return Question(heading, None, groups, result.notes)
     estimate, low, high = table.select("estimate", "conf_low", "conf_high").row(0)
     figure, interval = _interval(estimate, low, high, result.level)
     figure = "+" * (estimate > 0) + figure
     sentence = f"{subject}: {figure}{f' ({interval})' * bool(interval)}."
     answer = Answer(figure, "; ".join(filter(None, [subject, interval])), sentence)
-    return Question(heading, answer, None, (f"{setting}.", *result.notes))
+    return Question(heading, answer, None, (setting, *result.notes))
 
 
 def optimum(result: Optimum, picture: Picture | None) -> Question:
@@ -239,7 +244,9 @@ def tests(result: Anova) -> Table:
     table = result.table.drop("mean_sq")
     if table["sum_sq"].is_null().all():
         table = table.drop("sum_sq").drop_nulls("statistic")
-    return _table("Tests of whole terms", f"{result.title}.", table, result.notes, statistic="F")
+    return _table(
+        "Tests of whole terms", _sentences(result.title), table, result.notes, statistic="F"
+    )
 
 
 def overlap(result: Inflation) -> Table:
@@ -262,7 +269,11 @@ def ranges(fit: Fit) -> Table | None:
     rows = []
     for name, (low, high, mean, sd) in list(fit.support.extents.items())[:MOST_ROWS]:
         if fit.design.kinds[name] == "date":
-            cells = [*(in_words(day, "date") for day in (low, mean, high)), f"{amount(sd)} days"]
+            middle = round(mean) if low.is_integer() and high.is_integer() else mean
+            cells = [
+                *(in_words(day, "date") for day in (low, middle, high)),
+                f"{amount(sd, 3)} days",
+            ]
         else:
             cells = [_typeset(text) for text in _spread(low, mean, high, sd)]
         rows.append([name, *cells])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
 
@@ -14,8 +14,7 @@ from betahat import display
 from betahat.data.source import as_names
 from betahat.data.write import PathLike, check_not_input, write_text
 from betahat.errors import BetahatError, check_choice, check_count, suggestion
-from betahat.inference.names import check_fit
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.present import markup
 from betahat.present.markup import Cell, Row, Sheet
 from betahat.results import Result
@@ -51,12 +50,20 @@ Key = frozenset[tuple[str, str]]
 class SideBySide(Result):
     """A table of models. `table` has the numbers: `model`, then an estimate table's columns."""
 
+    title: ClassVar[str] = "Coefficients, model by model"
+
     names: tuple[str, ...]
+    level: float
     statistics: pl.DataFrame
     table: pl.DataFrame
     notes: tuple[str, ...]
     sheet: Sheet = field(repr=False)
     inputs: tuple[str, ...] = field(repr=False)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A name for each row of `table`, which a plot of it uses."""
+        return tuple(f"{term} in {model}" for term, model in self.table["term", "model"].rows())
 
     def to_text(self) -> str:
         """The table in columns of spaces."""
@@ -170,12 +177,13 @@ def side_by_side(
     footnotes = filter(None, [" ".join(legend).strip(), *(note.replace("`", "") for note in notes)])
     numbers = [
         {"model": heading, **model[key].values, "term": every[key].name}
-        for heading, model in zip(headings, models, strict=True)
         for key in shown
+        for heading, model in zip(headings, models, strict=True)
         if key in model
     ]
     return SideBySide(
         headings,
+        level,
         pl.DataFrame({"model": headings} | measures),
         pl.DataFrame(numbers, {"model": pl.String, **fits[0].table.schema}),
         notes,
