@@ -1,5 +1,7 @@
 import datetime
 import decimal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -87,3 +89,52 @@ def test_quantiles_by_blocks_are_exact(block_rows):
 def test_what_is_not_a_table_is_refused(data, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.lm("y ~ x", data)
+
+
+Y = [1.0, 3.0, 2.0, 5.0, 4.0]
+DAYS = pd.date_range("2024-01-01", periods=5)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        (["a", "b", pd.NA, "a", "b"], ["a", "b", None, "a", "b"]),
+        ([True, False, pd.NA, True, False], [1, 0, None, 1, 0]),
+        ([pd.NaT, *DAYS[1:]], [None, *DAYS[1:]]),
+        (list(DAYS.to_numpy().astype("M8[ns]")), DAYS.to_series()),
+        (DAYS.to_period("D").to_series(), DAYS.to_series()),
+        ([decimal.Decimal("0.5"), 1.5, 2, 4.5, 7], [0.5, 1.5, 2, 4.5, 7]),
+    ],
+)
+def test_items_of_other_libraries_keep_their_meaning(given, meant):
+    found, expected = (bh.lm("y ~ x", {"y": Y, "x": x}).coef for x in (given, meant))
+    assert found == pytest.approx(expected)
+
+
+def test_a_pandas_column_of_lists_is_refused():
+    with pytest.raises(bh.BetahatError, match="`x` holds values of type List"):
+        bh.lm("y ~ x", pd.DataFrame({"y": Y, "x": [[1]] * 5}))
+
+
+def test_series_in_different_orders_are_not_paired_by_place():
+    x = pd.Series([4.0, 1.0, 3.0, 2.0, 9.0])
+    with pytest.raises(bh.BetahatError, match="different orders"):
+        bh.lm("y ~ x", {"y": pd.Series(Y), "x": x.sort_values()})
+
+
+def test_bins_of_pandas_are_carried_to_a_file(tmp_path):
+    frame = pd.DataFrame({"y": Y, "bin": pd.cut([1, 2, 3, 4, 5], [0, 2, 5])})
+    bh.lm("y ~ bin", frame).predict(keep="bin", output=tmp_path / "out.csv")
+    assert pl.read_csv(tmp_path / "out.csv")["bin"][0] == "(0, 2]"
+
+
+def test_pandas_needs_no_pyarrow():
+    script = f"""
+import sys
+sys.modules["pyarrow"] = None
+import pandas as pd, betahat as bh
+frame = pd.read_csv(bh.example("penguins")).convert_dtypes().astype({{"sex": "category"}})
+print(bh.lm({FORMULA!r}, frame).predict(frame, keep=["species", "sex"]).to_pandas().shape)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "(344, 7)\n", done.stderr

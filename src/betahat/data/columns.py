@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Iterable
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +109,10 @@ def _from_pandas(name: str, series: Any) -> Column:
         kind: Kind = "boolean" if series.dtype.kind == "b" else "number"
         return Column(Deferred(array, _pandas_numbers), kind)
     # Hashing first leaves only the distinct values to be looked at in Python.
-    codes, distinct = series.factorize()
+    try:
+        codes, distinct = series.factorize()
+    except TypeError:  # lists or dicts
+        return _from_polars(name, to_series(name, series))
     values, kind = _from_polars(name, to_series(name, distinct.tolist()))
     whole = values[:]
     if isinstance(whole, Labels):
@@ -156,11 +161,30 @@ def to_series(name: str, values: Any) -> pl.Series:
 
 
 def _from_items(name: str, values: Iterable[Any]) -> pl.Series:
-    items = [item.item() if isinstance(item, np.generic) else item for item in values]
-    items = [None if isinstance(item, float) and item != item else item for item in items]
-    types = {type(item) for item in items} - {type(None)}
-    if len(types) > 1 and types <= {bool, int, float}:
+    items = list(values)
+    if not set(map(type, items)) <= {str, int, bool}:
+        items = list(map(_plain, items))
+    types = set(map(type, items)) - {type(None)}
+    if len(types) > 1 and all(issubclass(kind, (Real, Decimal)) for kind in types):
         return pl.Series(name, [None if item is None else float(item) for item in items])
     if len(types) > 1 and not all(issubclass(kind, datetime.date) for kind in types):
         items = [None if item is None else _spell(item) for item in items]
     return pl.Series(name, items, strict=False)
+
+
+def _plain(item: Any) -> Any:
+    """An item of NumPy or pandas as one of Python's own, with None for every kind of gap."""
+    if isinstance(item, np.generic):
+        if item.dtype.kind in "Mm":  # nanoseconds would come out as a bare integer
+            item = item.astype(f"{item.dtype.kind}8[us]")
+        item = item.item()
+    if isinstance(item, float):
+        return None if item != item else item
+    match type(item).__name__:
+        case "NAType" | "NaTType":
+            return None
+        case "Period":
+            return item.start_time
+        case "Interval":
+            return str(item)
+    return item

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,6 +61,7 @@ class Table(Source):
                 f"The columns differ in length: `{first}` has {one} values and `{second}` has "
                 f"{other}. Give each a value for every row."
             )
+        _check_aligned(columns)
         height = next(iter(sized), 1 if columns else 0)
         columns |= {name: [columns[name]] * height for name in lengths if lengths[name] is None}
         return cls(list(columns), columns.__getitem__, height)
@@ -111,3 +113,14 @@ def _length(name: str, values: Any) -> int | None:
     if np.ndim(values) != 1 if hasattr(values, "ndim") else isinstance(values, (Mapping, set)):
         raise BetahatError(f"The column `{name}` must be a flat list or array of values.")
     return len(values)
+
+
+def _check_aligned(columns: Mapping[str, Any]) -> None:
+    """pandas pairs the rows of Series by their index, and here they are paired by place."""
+    indexes = [(name, v.index) for name, v in columns.items() if hasattr(v, "iloc")]
+    for (first, one), (second, other) in pairwise(indexes):
+        if not one.equals(other) and one.isin(other).all():
+            raise BetahatError(
+                f"`{first}` and `{second}` have their rows in different orders, going by their "
+                "indexes. Pass a DataFrame to pair rows by index, or arrays to pair them by place."
+            )
