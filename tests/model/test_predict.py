@@ -81,3 +81,10 @@ def test_dates_count_in_days_however_they_are_given():
 def test_bad_new_rows_name_their_cause(new, options, message, marketing):
     with pytest.raises(bh.BetahatError, match=message):
         bh.lm("sales ~ TV + region", marketing, weights="newspaper").predict(new, **options)
+
+
+@pytest.mark.parametrize("levels", [["0.5", "1.0", "none"], ["false", "true", "unsure"]])
+def test_labels_that_a_new_file_reads_as_numbers_or_truths(levels, tmp_path):
+    fit = bh.lm("y ~ factor(g)", {"y": [1, 4, 9, 3, 6, 7], "g": levels * 2})
+    (tmp_path / "new.csv").write_text("\n".join(["g", *levels[:2]]))
+    np.testing.assert_allclose(fit.predict(tmp_path / "new.csv").table["estimate"], [2, 5])

@@ -81,7 +81,8 @@ class Levels:
             if self.kind != "text":
                 return self._number_codes(values)
             distinct, codes = np.unique(values, return_inverse=True)
-            values = Labels(codes, pl.Series(map(spell, distinct.tolist()), dtype=pl.String))
+            spelled = [self._spellings.get(number) or spell(number) for number in distinct.tolist()]
+            values = Labels(codes, pl.Series(spelled, dtype=pl.String))
         known, places = self._last  # the blocks of a table share their labels
         if known is not values.levels:
             places = np.append(self._places(values.levels), UNSEEN)
@@ -93,6 +94,13 @@ class Levels:
             return self._number_codes(text_to_numbers(text, self.kind))
         coded = text.cast(self._enum, strict=False).to_physical()
         return coded.cast(pl.Int64).fill_null(UNSEEN).to_numpy()
+
+    @cached_property
+    def _spellings(self) -> dict[float, str]:
+        """Each number or truth that just one level stands for: a file of "1.0" reads as numbers."""
+        numbers = pl.Series(text_to_numbers(self.values, "boolean"))
+        alone = numbers.is_unique() & (numbers.abs() < 2**53)
+        return dict(zip(numbers.filter(alone), self.values.filter(alone), strict=True))
 
     @cached_property
     def _enum(self) -> pl.Enum:
