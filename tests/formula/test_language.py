@@ -197,3 +197,35 @@ def test_any_text_gives_a_fit_or_an_error(marketing):
             str(fit), fit.predict(data.head(2))
             fitted += 1
     assert fitted > 300
+
+
+def test_pi_is_the_number_in_an_angle_and_a_column_elsewhere(marketing, tmp_path):
+    fit = bh.lm("sales ~ sin(2*pi*TV/12)", marketing)
+    expected = bh.lm("sales ~ s", marketing.with_columns(s=(2 * np.pi * pl.col("TV") / 12).sin()))
+    fit.save(tmp_path / "fit.json")
+    predicted = bh.load(tmp_path / "fit.json").predict(marketing).table["estimate"]
+    np.testing.assert_allclose(predicted, expected.fitted)
+    inflation = marketing.rename({"TV": "pi"})
+    assert bh.lm("sales ~ log(pi)", inflation).rss == bh.lm("sales ~ log(TV)", marketing).rss
+    with pytest.raises(bh.BetahatError, match="the number or the column"):
+        bh.lm("sales ~ sin(pi)", inflation)
+
+
+def test_raw_may_be_abbreviated_as_in_r():
+    assert parse("poly(x, 2, raw=T)") == parse("poly(x, 2, raw=TRUE)")
+    assert parse("log(T)").columns() == ["T"]
+
+
+def test_the_logic_of_python_is_translated():
+    with pytest.raises(bh.BetahatError, match="Write & for and"):
+        parse("x > 0 and z > 0")
+
+
+def test_removing_an_absent_term_warns(marketing):
+    fit = bh.lm("sales ~ TV + region", marketing)
+    with pytest.warns(bh.BetahatWarning, match="`- regoin` removes nothing"):
+        fit.update(". ~ . - regoin")
+    with pytest.warns(bh.BetahatWarning, match="`- region` removes nothing"):
+        bh.lm("sales ~ TV:region - region", marketing)
+    assert not expand("y ~ . - id", ("x",)).cautions
+    assert not fit.update(". ~ . - TV*radio").notes

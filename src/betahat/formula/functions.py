@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import suggestion
-from betahat.formula.syntax import Node
+from betahat.formula.syntax import PI, Node
 from betahat.wording import listing
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -30,6 +30,8 @@ PAIRWISE: dict[str, Callable[..., Any]] = {"pmin": np.minimum, "pmax": np.maximu
 FACTORS = ("factor", "C", "as.factor")
 MOMENTS = ("mean", "sd", "center", "scale")
 SPLINES = ("ns", "bs")
+
+_CONSTANTS = {"TRUE": 1.0, "FALSE": 0.0, PI: np.pi}
 
 # Each function's parameters in order, and how many of them are required.
 _SIGNATURES: dict[str, tuple[tuple[str, ...], int]] = {
@@ -70,7 +72,7 @@ def literal(node: Node) -> float:
         return literal(node.children[0]) * (-1 if node.value == "-" else 1)
     if node.form != "number":
         raise node.span.error("This must be a number written out, or TRUE or FALSE.")
-    return float({"TRUE": "1", "FALSE": "0"}.get(node.value, node.value))
+    return float(_CONSTANTS.get(node.value, node.value))
 
 
 def listed(node: Node) -> tuple[Node, ...]:

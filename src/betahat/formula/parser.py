@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from betahat.errors import BetahatError
-from betahat.formula.syntax import NAME, RESERVED, Form, Node, Span
+from betahat.formula.syntax import NAME, OF_ANGLES, PI, RESERVED, Form, Node, Span
 
 MOST_DEPTH = 100
 
@@ -65,6 +65,8 @@ class _Parser:
         self._text = text
         self._tokens = list(_tokens(text, find_name))
         self._place = 0
+        self._of_angles = OF_ANGLES if find_name is None else ()  # a coefficient may be `pi`
+        self._in_angle = False
 
     def whole(self) -> Node:
         node = self._expression(0, 0)
@@ -90,6 +92,8 @@ class _Parser:
         token = self._peek()
         if token.kind == "mark" and token.value != "(":
             return token.span.error(f"This `{token.value}` does not belong here.")
+        if token.kind == "word" and token.value in ("and", "or", "in"):
+            return token.span.error("Write & for and, | for or, ! for not, and %in% c(...) for in.")
         return token.span.error(
             "An operator such as + or * is missing before this. "
             "If it is part of a name, put the whole name in backticks."
@@ -120,6 +124,8 @@ class _Parser:
             return self._call(token, depth)
         if kind == "word" and value in RESERVED:
             return Node("dot" if value == "." else "number", value.upper(), span)
+        if kind in ("word", "name") and self._in_angle and value == PI:
+            return Node("number", value, span)
         if kind != "mark":
             form: Form = "number" if kind == "number" else "text" if kind == "text" else "name"
             return Node(form, value, span)
@@ -136,12 +142,19 @@ class _Parser:
         opening = self._take()
         arguments: list[Node] = []
         keywords = []
+        outer, self._in_angle = self._in_angle, self._in_angle or function.value in self._of_angles
         while self._mark() == "," if arguments else self._mark() != ")":
             self._place += bool(arguments)
             named = self._peek().kind == "word" and self._mark(1) == "="
             keywords.append(self._peek().value if named else "")
             self._place += 2 * named
-            arguments.append(self._expression(0, depth + 1))
+            argument = self._expression(0, depth + 1)
+            if keywords[-1] == "raw" and argument.code in ("T", "F"):
+                argument = Node(
+                    "number", "TRUE" if argument.code == "T" else "FALSE", argument.span
+                )
+            arguments.append(argument)
+        self._in_angle = outer
         self._close(opening)
         span = self._since(function.span)
         return Node("call", function.value, span, tuple(arguments), tuple(keywords))

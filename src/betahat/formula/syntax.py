@@ -12,6 +12,8 @@ from betahat.wording import printable
 
 NAME = r"(?:[^\W\d]|\.(?!\d))[\w.\u0300-\u036f]*"
 RESERVED = ("TRUE", "FALSE", "True", "False", ".")
+# `pi` is the number only in an angle. Elsewhere it is a column, as it often is for inflation.
+PI, OF_ANGLES = "pi", ("sin", "cos")
 _TIGHT = ("^", ":", "/", "%%")
 _CONTEXT = 36
 

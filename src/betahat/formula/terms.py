@@ -63,7 +63,9 @@ def sides(tree: Node) -> tuple[Node | None, Node]:
 def expand(text: str, dot: tuple[str, ...] = ()) -> Formula:
     """The terms of a formula, in which `.` stands for the columns named in `dot`."""
     response, right = sides(parse(text))
-    return _Expansion([(column_node(name),) for name in dot]).formula(response, right)
+    # `. - id` is no mistake where `.` has already left out the clusters' column.
+    expansion = _Expansion([(column_node(name),) for name in dot], checks_removals=not dot)
+    return expansion.formula(response, right)
 
 
 def updated(old: Formula, text: str) -> Formula:
@@ -85,9 +87,9 @@ def updated(old: Formula, text: str) -> Formula:
 
 
 class _Expansion:
-    def __init__(self, dot: Sequence[Term]) -> None:
+    def __init__(self, dot: Sequence[Term], checks_removals: bool = True) -> None:
         self.intercept = True
-        self._dot = dot
+        self._dot, self._checks_removals = dot, checks_removals
         self._numbers: dict[Node, int] = {}
         self._cautions: list[tuple[Node, str]] = []
 
@@ -135,6 +137,11 @@ class _Expansion:
             if mark not in "+-" and not (terms and other):
                 raise node.span.error(
                     f"`{mark}` needs a term on each side. For arithmetic use I()."
+                )
+            if mark == "-" and other and self._checks_removals and terms.keys().isdisjoint(other):
+                removal = Node("unary", "-", child.span, (child,))
+                self._cautions.append(
+                    (removal, f"`- {child.code}` removes nothing: the model has no such term.")
                 )
             terms = self._limited(self._combine(terms, mark, other, node.span), node.span)
         return terms

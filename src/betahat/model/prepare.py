@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from betahat.data.block import Block, Kind, Labels
+from betahat.data.columns import tidy_text
 from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers, united
 from betahat.data.opening import Data, as_source
 from betahat.data.source import ROW_NAMES, Source, block_size
@@ -19,11 +22,13 @@ from betahat.formula.design import MOST_COLUMNS, Design, is_categorical
 from betahat.formula.evaluate import evaluate, not_a_number
 from betahat.formula.learn import learn, learners
 from betahat.formula.parser import parse
-from betahat.formula.syntax import Node, column_node
+from betahat.formula.syntax import PI, Node, column_node
 from betahat.formula.terms import Formula, expand, sides
 from betahat.model.frame import Census, Framing
 from betahat.model.rows import Rows, framing_for, shifted_rows
 from betahat.wording import listing
+
+_MOST_SUGGESTED = 10_000
 
 
 def prepare(
@@ -51,6 +56,7 @@ def prepare(
         extending: A design whose means and knots are reused, and whose levels are kept too.
         most_columns: The limit on the model's columns.
     """
+    check_order(formula, data)
     source = as_source(data)
     weighting = None if weights is None else column_or_expression("weights", weights, source)
     condition = None if subset is None else column_or_expression("subset", subset, source)
@@ -84,6 +90,16 @@ def prepare(
     return shifted_rows(source, framing, design, by_group)
 
 
+def check_order(formula: object, data: object) -> None:
+    """Refuse a formula that was given as the data."""
+    if isinstance(data, str) and "~" in data[1:]:
+        is_formula = (
+            "~" in formula[1:] if isinstance(formula, str) else isinstance(formula, Formula)
+        )
+        if not is_formula and not os.path.exists(os.path.expanduser(data)):
+            raise BetahatError("The formula and the data are in each other's place. Swap them.")
+
+
 def column_or_expression(option: str, text: str, source: Source) -> Node:
     """An option's value, where a column's bare name needs no backticks."""
     if not isinstance(text, str):
@@ -105,6 +121,8 @@ def columns_of(nodes: Iterable[Node], source: Source) -> list[str]:
                 names.append(part.value)
             elif part.form == "call" and part.value != "c":
                 functions.arguments(part)
+            elif part.code == PI and PI in source.names:
+                raise part.span.error("This could be the number or the column. Rename the column.")
     return names
 
 
@@ -271,5 +289,23 @@ def reading_notes(rows: Rows) -> tuple[list[str], list[str]]:
     notes = [note for note in source.notes if note not in warnings]
     if respelled := [f"`{n}` as `{found}`" for n in source.kinds if (found := source.find(n)) != n]:
         notes.append(f"Read {listing(respelled, quote='')}.")
+    notes += _unmatched_labels(rows)
     cautions = design.formula.cautions
     return notes, warnings + [t for node, t in cautions if node.bare().code not in design.levels]
+
+
+def _unmatched_labels(rows: Rows) -> Iterator[str]:
+    """A misspelt label in `subset` would otherwise keep or drop rows without a sign."""
+    if rows.framing.subset is None or not rows.source.in_memory:
+        return
+    for test in rows.framing.subset.walk():
+        if test.marks not in (("==",), ("!=",), ("%in%",)):
+            continue
+        column, given = test.children
+        if column.form != "name" or rows.source.kinds[column.value] != "text":
+            continue
+        labels = cast(Labels, rows.source.head(1).columns[column.value]).levels
+        for text in (item.value for item in functions.listed(given) if item.form == "text"):
+            if not (labels == tidy_text(pl.Series([text]))[0]).any():
+                hint = suggestion(text, labels.head(_MOST_SUGGESTED))
+                yield f"`subset` names {text!r}, which no row of `{column.label}` has. {hint}"
