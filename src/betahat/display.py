@@ -55,7 +55,7 @@ def _shared_decimals(sizes: list[float]) -> int:
 def _fixed(value: float, decimals: int) -> str:
     if decimals < 0 or not math.isfinite(value):
         return wording.number(value)
-    return f"{value + 0.0:.{decimals}f}"  # adding zero drops the sign of -0.0
+    return f"{value:z.{decimals}f}"
 
 
 def _grid(table: pl.DataFrame, most_rows: int) -> list[list[str]]:

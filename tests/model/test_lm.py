@@ -291,3 +291,36 @@ def test_the_summary_explains_overlap_and_main_effects(marketing):
     assert any("overlap" in note and '"copy = 0"' in note for note in fit.notes)
     (note,) = bh.lm("sales ~ TV * region", marketing).notes
     assert "`TV` applies where `region` is East" in note
+
+
+def test_a_misspelt_label_in_subset_is_noted(marketing):
+    (note,) = bh.lm("sales ~ TV", marketing, subset="region %in% c('East', 'west')").notes
+    assert "'west'" in note
+    assert "Did you mean `West`?" in note
+    assert not bh.lm("sales ~ TV", marketing, subset="region != 'West'").notes
+
+
+def test_swapped_arguments_and_unknown_options(marketing):
+    with pytest.raises(bh.BetahatError, match="Swap them"):
+        bh.lm(marketing, "sales ~ TV")
+    with pytest.raises(bh.BetahatError, match="Did you mean `weights`"):
+        bh.lm("sales ~ TV", marketing).update(weight="radio")
+
+
+def test_running_out_of_memory_names_the_columns(marketing, monkeypatch):
+    def exhausted(self):
+        raise MemoryError
+
+    monkeypatch.setattr("betahat.linalg.matrix.CrossProducts.toarray", exhausted)
+    with pytest.raises(bh.BetahatError, match="memory for the model's 201 columns"):
+        bh.lm("sales ~ TV + factor(market)", marketing)
+
+
+@pytest.mark.parametrize("term", ["`2020`", '`5" pipe`', "`a b`", "I(`a b` + 9)", "poly(c, 2)"])
+def test_the_suggested_joint_test_runs_as_printed(term):
+    z, a, b, e = np.random.default_rng(0).normal(size=(4, 60))
+    twin = z + 0.005 * b
+    data = {"y": z + e, "x": z + 0.005 * a} | dict.fromkeys(["2020", '5" pipe', "a b", "c"], twin)
+    fit = bh.lm(f"y ~ x + {term}", data)
+    constraints = json.loads(f"[{fit.notes[0].partition('hypothesis(fit, ')[2][:-2]}]")
+    assert bh.hypothesis(fit, *constraints).statistic == pytest.approx(fit.f_test.statistic)

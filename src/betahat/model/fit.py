@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import polars as pl
 
 from betahat.arrays import Array, frozen
 from betahat.display import Section
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, suggestion
 from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.formula.terms import updated
@@ -79,6 +80,11 @@ class Fit(Result):
     def formula(self) -> str:
         """The formula, with every term written out."""
         return str(self.design.formula)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The options that it was fitted with; none for a fit that was loaded."""
+        return self.recipe.options if self.recipe else {}
 
     @property
     def coefficients(self) -> Combinations:
@@ -288,6 +294,10 @@ class Fit(Result):
         if self.recipe is None:
             raise BetahatError("This fit has only its estimates. Fit the model to the data again.")
         data = options.pop("data") if "data" in options else self.require_rows("`update`").source
+        known = inspect.signature(self.recipe.fitter).parameters
+        if unknown := [name for name in options if name not in known]:
+            hint = suggestion(unknown[0], self.recipe.options)
+            raise BetahatError(f"This kind of fit has no option `{unknown[0]}`. {hint}")
         old = self.design.formula
         new = old._replace(cautions=()) if formula is None else updated(old, formula)
         return self.recipe.fitter(new, data, **_changed(self.recipe.options, options))

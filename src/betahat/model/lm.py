@@ -9,16 +9,17 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.data.opening import Data
-from betahat.errors import BetahatError, check_fraction, warn
+from betahat.errors import BetahatError, check_fraction
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.solution import Solution, solve
 from betahat.model.fit import Fit, Recipe
 from betahat.model.frame import Census
-from betahat.model.notes import degeneracies
+from betahat.model.notes import degeneracies, with_warnings
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
+from betahat.wording import amount
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Fit)
@@ -86,6 +87,17 @@ def fit_rows(rows: Rows, errors: Errors = CLASSICAL, **fields: Any) -> tuple[Fit
 
 def least_squares(rows: Rows) -> tuple[Solution, Census]:
     """The solution, in one pass unless the columns are ill conditioned."""
+    try:
+        return _least_squares(rows)
+    except MemoryError:
+        k = len(rows.design.names)
+        raise BetahatError(
+            f"There is not enough memory for the model's {k:,} columns, which need several "
+            f"matrices of {amount(8e-6 * k * k, 2)} MB. Use fewer terms or levels."
+        ) from None
+
+
+def _least_squares(rows: Rows) -> tuple[Solution, Census]:
     products, census = rows.reduce(cross_products)
     census.check_some_used()
     cross = products.toarray()
@@ -132,8 +144,5 @@ def _regress_ones(reduce: Callable[[Callable[[Batch], Any]], Any], rows: Rows) -
 def with_caveats(fit: F, notes: list[str]) -> F:
     """Finish a new fit: give its warnings, and put them and the `notes` first among its notes."""
     record, warnings = reading_notes(fit.rows) if fit.rows else ([], [])
-    warnings += degeneracies(fit)
-    for warning in warnings:
-        warn(warning)
-    object.__setattr__(fit, "caveats", (*warnings, *record, *notes))
-    return fit
+    object.__setattr__(fit, "caveats", (*record, *notes))
+    return with_warnings(fit, warnings + degeneracies(fit))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound="Fit")
 
 _MOST_EXPLAINED = 3
+_MOST_TESTED = 12
 _HIGH_INFLATION = 5.0
 
 
@@ -100,18 +102,16 @@ def _overlap(fit: Fit) -> Iterator[str]:
     each = inflation ** (1 / np.array([len(term.columns) for term in terms]))
     order = np.argsort(-each)[: max(2, np.count_nonzero(each > _HIGH_INFLATION))]
     worst = [terms[place] for place in order]
-    names = [fit.design.names[k] for term in worst for k in term.columns if fit.solution.kept[k]]
-    constraints = ", ".join(f'"{_constraint_name(name)} = 0"' for name in names[:12])
-    yield (
+    note = (
         "The terms matter together, though no single one stands out: "
         f"{listing(term.name for term in worst)} overlap (the largest variance inflation is "
-        f"{number(each.max(), 3)}), so the data cannot say which of them matters. Test them "
-        f"jointly with hypothesis(fit, {constraints}{', ...' if len(names) > 12 else ''})."
+        f"{number(each.max(), 3)}), so the data cannot say which of them matters."
     )
-
-
-def _constraint_name(name: str) -> str:
-    return f"`{name}`" if " " in name and "(" not in name and "[" not in name else name
+    if len(worst) <= _MOST_TESTED and not fit.aliased:
+        codes = (":".join(variable.code for variable in term.variables) for term in worst)
+        constraints = ", ".join(json.dumps(f"{code} = 0", ensure_ascii=False) for code in codes)
+        note += f" Test them jointly with hypothesis(fit, {constraints})."
+    yield note
 
 
 def _main_effects(fit: Fit) -> Iterator[str]:

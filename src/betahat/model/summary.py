@@ -59,6 +59,6 @@ def _quality(fit: Fit) -> Iterator[str]:
     if fit.df_model and not fit.constant_response:
         origin = "" if fit.constant is not None else ", measured from zero: there is no intercept"
         rows = " on the whitened rows" if whitened else ""
-        yield f"R² {fit.r2:.4f} (adjusted {fit.adj_r2:.4f}){rows}{origin}"
+        yield f"R² {fit.r2:z.4f} (adjusted {fit.adj_r2:z.4f}){rows}{origin}"
         if fit.f_test.statistic >= 0:
             yield f"Overall {fit.f_test.summary}"

@@ -10,9 +10,9 @@ from betahat.arrays import Array, Mask
 from betahat.data.block import Labels
 from betahat.data.summaries import Gathered, Moments
 from betahat.linalg.lengths import RowLengths
+from betahat.model.meat import LEVERAGE_ONE
 from betahat.model.response import response_scale
 from betahat.model.rows import Batch
-from betahat.model.sandwich import LEVERAGE_ONE
 
 if TYPE_CHECKING:
     from betahat.model.fit import Fit
