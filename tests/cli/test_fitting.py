@@ -9,6 +9,7 @@ import pytest
 
 import betahat as bh
 from betahat import cli
+from betahat.cli.advice import as_typed
 
 FIT = ("fit", "example:marketing", "sales ~ TV + radio")
 
@@ -94,3 +95,32 @@ def test_a_full_disk_is_one_message():
     with open("/dev/full", "w") as full:
         done = program(*FIT, stdout=full)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_at_keeps_the_spelling_of_a_label(command):
+    bh.lm("y ~ factor(g)", {"y": [1, 10, 3, 12], "g": ["01", "1"] * 2}).save("model.json")
+    rows = json.loads(command("predict", "model.json", "--at", "g=01", "g=1", "--json")[1])["table"]
+    assert [row["estimate"] for row in rows] == pytest.approx([2, 11])
+
+
+def test_mistakes_in_typing_a_command(command):
+    assert "Swap them" in command("fit", FIT[2], FIT[1])[2]
+    assert "in quotes" in command("fit", FIT[1], "sales", "~", "TV")[2]
+    assert "Add --cov HAC." in command(*FIT, "--lags", 2)[2]
+
+
+@pytest.mark.parametrize(
+    ("advice", "typed"),
+    [
+        ('Use fit.update(cov="HC3").', "Use --cov HC3."),
+        (
+            "Allow it (extrapolate=True), or max_size=3.",
+            "Allow it (--extrapolate), or --max-size 3.",
+        ),
+        ('Fit with subset="!is.na(k)".', "Fit with --subset '!is.na(k)'."),
+        ('hypothesis(fit, "a = 0", "b = 0").', "betahat test DATA FORMULA 'a = 0' 'b = 0'."),
+        ("`ns(x, df=3)` and `type=2` are names.", "`ns(x, df=3)` and `type=2` are names."),
+    ],
+)
+def test_advice_is_spelled_for_the_command_line(advice, typed):
+    assert as_typed(advice) == typed

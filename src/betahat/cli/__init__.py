@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, NoReturn
 
 from betahat import __version__
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.errors import BetahatError, BetahatWarning, FormulaError
 from betahat.wording import printable
 
 if TYPE_CHECKING:
@@ -79,15 +79,21 @@ def build_app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. A user's mistake is one message, and status 2."""
-    from cyclopts import CycloptsError
+    from cyclopts import CycloptsError, UnusedCliTokensError
 
     try:
         with connections, warnings.catch_warnings():
             warnings.simplefilter("ignore", BetahatWarning)  # the printed notes repeat them
             build_app()(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
-    except (BetahatError, CycloptsError) as error:
+    except UnusedCliTokensError as error:
+        return _fail(f"{error} Put a formula, or any value with spaces, in quotes.")
+    except (FormulaError, CycloptsError) as error:
         return _fail(str(error))
+    except BetahatError as error:
+        from betahat.cli.advice import as_typed
+
+        return _fail(as_typed(str(error)))
     except MemoryError:
         return _fail("There is not enough memory for this. Use fewer columns or levels.")
     except BrokenPipeError:

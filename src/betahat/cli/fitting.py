@@ -1,4 +1,4 @@
-"""The commands `fit` and `predict`."""
+"""The commands `fit`, `predict` and `merge`."""
 
 from __future__ import annotations
 
@@ -76,9 +76,8 @@ def predict(
         raise BetahatError("Give either a file of new rows or values such as --at TV=100.")
     saved = bh.load(model)
     inputs.append(str(model))
-    values = {
-        name: items[0] if len(items) == 1 else items for name, items in assignments(at).items()
-    }
+    given = assignments(at, [name for name, kind in saved.design.kinds.items() if kind == "text"])
+    values = {name: items[0] if len(items) == 1 else items for name, items in given.items()}
     new = values if data is None else reading.open(data)
     options = {"level": level, "scale": scale, "keep": keep or list(values), "subset": subset}
     if penalty is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,17 +46,24 @@ class Model:
     """The confidence level."""
 
     def fit(self, formula: str, data: str, reading: Reading) -> bh.Fit:
+        from betahat.model.prepare import check_order
+
+        check_order(formula, data)
         return bh.lm(formula, reading.open(data), **vars(self))
 
 
-def assignments(pairs: Sequence[str] | None) -> dict[str, list[Any]]:
-    """`NAME=VALUE` or `NAME=VALUE,VALUE` arguments. A value is a number if it reads as one."""
-    values = {}
+def assignments(pairs: Sequence[str] | None, text: Container[str] = ()) -> dict[str, list[Any]]:
+    """`NAME=VALUE` or `NAME=VALUE,VALUE` arguments. A name given again gets more values.
+
+    A value is a number if it reads as one, unless its name is among those that hold `text`.
+    """
+    values: dict[str, list[Any]] = {}
     for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not (name.strip() and equals and text):
+        name, _, given = map(str.strip, pair.partition("="))
+        if not (name and given):
             raise BetahatError(f"`{pair}` should be a name and a value, such as TV=100.")
-        values[name.strip()] = [number_or_text(item.strip()) for item in text.split(",")]
+        items = map(str.strip, given.split(","))
+        values.setdefault(name, []).extend(items if name in text else map(number_or_text, items))
     return values
 
 

@@ -1,0 +1,38 @@
+"""The library's advice, which is written for Python, as it would be typed at the command line."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+
+# The arguments that the commands take under the same name.
+_OPTIONS = (
+    "alternative|correlation|cov|criterion|direction|enter|estimand|extrapolate|folds|interval|"
+    "max_size|method|remove|scale|split|subset|type|variance"
+)
+_VALUE = r'"[^"]*"|True|\d+(?:\.\d+)?'
+_SETTING = re.compile(rf"(?<![\w`'\"])({_OPTIONS})=({_VALUE})")
+_REWORDINGS = (
+    (re.compile(r"fit\.update\(([^()]*)\)"), r"\1"),
+    (re.compile(r'weights="(equal|proportional)"'), r"--average \1"),
+    (re.compile(r"`slopes` or `contrasts`"), "`betahat means` with --slope or --contrasts"),
+)
+_HYPOTHESIS = re.compile(r'hypothesis\(fit, ((?:"(?:[^"\\]|\\.)*"|, )+)\)')
+
+
+def as_typed(advice: str) -> str:
+    """Such as `--cov HC3` in place of `cov="HC3"`."""
+    for pattern, replacement in _REWORDINGS:
+        advice = pattern.sub(replacement, advice)
+    return _SETTING.sub(_option, _HYPOTHESIS.sub(_test, advice))
+
+
+def _option(setting: re.Match[str]) -> str:
+    name, value = setting.groups()
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value == "True" else f"{flag} " + shlex.quote(value.strip('"'))
+
+
+def _test(call: re.Match[str]) -> str:
+    return f"betahat test DATA FORMULA {shlex.join(json.loads(f'[{call[1]}]'))}"
