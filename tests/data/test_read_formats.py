@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -44,6 +45,32 @@ def test_a_sheet_gives_its_table_with_every_digit(tmp_path):
     assert bh.read(path, sheet="Other")["y"].to_list() == [1, 2]
     with pytest.raises(bh.BetahatError, match="Did you mean `Results`"):
         bh.read(path, sheet="Result")
+
+
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    cover, rows = [["Exported by the laboratory"], ["March 2024"]], [["x", "y"], [1, 2], [3, 4]]
+    assert bh.read(workbook(tmp_path / "a.xlsx", Cover=cover, Data=rows)).rows() == [(1, 2), (3, 4)]
+    assert bh.read(workbook(tmp_path / "b.xlsx", Data=[["x"], [1], [3]])).rows() == [(1,), (3,)]
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods", "sas7bdat"])
+def test_formats_that_need_another_program_to_write(suffix, tmp_path):
+    """Written by xlwt, odfpy and ReadStat. The sheets have a title and a column of dates."""
+    path = Path(__file__).with_name("files") / f"trial.{suffix}"
+    table = bh.read(path)
+    assert table["y"].to_list() == [1.5, 2.123456789012345, None, 4]
+    assert table["site"].to_list() == ["Bonn", "Köln", None, "Bonn"]
+    if suffix != "sas7bdat":
+        assert table["day"].to_list() == [datetime.date(2024, month, 2) for month in (1, 2, 3, 4)]
+    (cut := tmp_path / f"cut.{suffix}").write_bytes(path.read_bytes()[:700])
+    with pytest.raises(bh.BetahatError, match=rf"cut\.{suffix}`, which is cut short"):
+        bh.read(cut)
+
+
+def test_spss_portable_file(tmp_path):
+    pyreadstat.write_por(SURVEY, path := tmp_path / "a.por")
+    assert bh.read(path).rows() == list(SURVEY.itertuples(index=False, name=None))
+    assert bh.lm("y ~ dose", path).coef == pytest.approx(bh.lm("y ~ dose", SURVEY).coef)
 
 
 def test_numbers_stored_as_text_beside_real_ones(tmp_path):

@@ -52,7 +52,10 @@ class Sheet(Grid):
 
 
 def _choose(book: fastexcel.ExcelReader, options: Options, file: str) -> tuple[str, pl.DataFrame]:
-    """The sheet asked for by its name or number, or else the first visible one with any cells."""
+    """The sheet asked for by its name or number, or else the first visible one with a table.
+
+    A sheet of one row or one column, such as a cover, is taken only if there is no other.
+    """
     names, sheet = book.sheet_names, options.sheet
     if sheet is not None:
         known = {str(number): name for number, name in enumerate(names, 1)}
@@ -63,12 +66,20 @@ def _choose(book: fastexcel.ExcelReader, options: Options, file: str) -> tuple[s
                 f"There is no sheet `{sheet}` in {file}. {suggestion(str(sheet), names)}"
             )
         names = [found]
+    chosen = None
     for name in names:
         text = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
         if text.width and (sheet is not None or text.visible == "visible"):
-            cells = _exactly(book, name, text.to_polars(), options.decimal)
-            return name, cells.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE))
-    raise BetahatError(f"There is no table in {file}: {listing(names)} is empty.")
+            cells = text.to_polars()
+            full_rows = cells.select(pl.sum_horizontal(pl.all().is_not_null()) > 1).to_series()
+            if full_rows.sum() > 1:
+                chosen = name, cells
+                break
+            chosen = chosen or (name, cells)
+    if chosen is None:
+        raise BetahatError(f"There is no table in {file}: {listing(names)} is empty.")
+    cells = _exactly(book, *chosen, options.decimal)
+    return chosen[0], cells.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE))
 
 
 def _exactly(
@@ -88,7 +99,7 @@ def _exactly(
         if times is not None:
             stored = times[text.name].is_not_null() | (numbers.abs() >= 1000).fill_null(False)
             text = text.zip_with(~stored, text.str.replace(".", ",", literal=True))
-        columns.append(text.str.strip_chars().str.strip_suffix(" 00:00:00").replace("", None))
+        columns.append(text.str.strip_chars().str.replace("[ T]00:00:00$", "").replace("", None))
     return pl.DataFrame(columns)
 
 
