@@ -13,7 +13,7 @@ from betahat.data.formats.options import spelled
 from betahat.errors import BetahatError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas may be decimal marks
+_SEPARATORS = "\t;|, "  # a tie goes to the earlier, since commas may be decimal marks
 _SNIFFED_LINES = 20
 
 
@@ -40,17 +40,16 @@ def not_text(file: str, encoding: str, likely: str = "cp1252") -> BetahatError:
 
 def find_separator(lines: Sequence[str]) -> str:
     """The separator, judged by lines from the middle, away from titles and footnotes."""
-    unquoted = re.sub(r'"[^"]*"', "q", "\n".join(lines)).split("\n")
-    lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted if line.strip()]
+    # What is inside quotes, and the width of a gap, say nothing of the separator.
+    masked = re.sub(r'"[^"]*"', '"q"', "\n".join(lines)).replace("'", "").split("\n")
+    lines = [re.sub(" +", " ", line.strip(" ")) for line in masked if line.strip()]
     margin = max((len(lines) - _SNIFFED_LINES) // 2, len(lines) // 3)
-    text = "\n".join(lines[margin : len(lines) - margin])
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
-    candidates = _SEPARATORS if re.search("[;|,]", text) else "\t "
     try:
-        return sniffer.sniff(text.replace('"', "").replace("'", ""), candidates).delimiter
-    except csv.Error:  # one column, or rows of uneven length
-        return " " if "\t" in text and candidates != _SEPARATORS else ","
+        return sniffer.sniff("\n".join(lines[margin : len(lines) - margin]), _SEPARATORS).delimiter
+    except csv.Error:  # one column
+        return ","
 
 
 def split_rows(
