@@ -38,3 +38,10 @@ def test_users_text_stays_text_in_a_terminal_and_a_notebook():
     fit = bh.lm("y ~ g", {"g": ["!", "<script>\x1b[2J"] * 2, "y": [1, 2, 4, 7]})
     assert "\x1b" not in str(fit)
     assert "<script>" not in fit._repr_html_()
+
+
+def test_a_path_that_is_no_path_is_refused(marketing):
+    fit = bh.lm("sales ~ TV", marketing)
+    for write in (lambda: fit.save(None), lambda: fit.predict(marketing, output=3)):
+        with pytest.raises(bh.BetahatError, match="path"):
+            write()

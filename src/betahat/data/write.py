@@ -21,10 +21,16 @@ _PREVIEW_ROWS = 10
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
+def _as_path(path: object) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise BetahatError(f"Name the file to write by its path, not by a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = Path(os.path.realpath(_as_path(path)))
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -57,7 +63,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 def check_not_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse to write over a file that is being read, under any of its names."""
-    output = os.path.expanduser(output)
+    output = _as_path(output)
     for name in inputs if os.path.isfile(output) else ():
         if os.path.exists(name) and os.path.samefile(name, output):
             raise BetahatError(f"`{output}` is also an input. Choose another name for the output.")
@@ -65,7 +71,7 @@ def check_not_input(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def write_table(path: PathLike, parts: Iterable[pl.DataFrame]) -> None:
     """Write a table a part at a time, in the format that the file's suffix names."""
-    suffix = Path(path).suffix.lower()
+    suffix = _as_path(path).suffix.lower()
     if suffix not in TABLE_SUFFIXES:
         raise BetahatError(f"Name the table's file with one of {', '.join(TABLE_SUFFIXES)}.")
     with atomic(path) as file:
