@@ -11,7 +11,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-            separate_signature: true
+            heading_level: 3
 nav:
   - index.md
   - tutorial.md
