@@ -41,7 +41,7 @@ def brute_force(found, data, weights):
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 116, 385])
 def test_the_search_equals_brute_force(seed):
     formula, data, weights = awkward(seed)
     found = bh.best_subsets(formula, data, weights=weights)

@@ -53,7 +53,7 @@ def cv(
 ) -> None:
     """Measure how well a model predicts new rows, or rank several.
 
-    Examples:
+    **Examples**
 
     ```
     betahat cv example:marketing "sales ~ TV * radio" --folds 5
@@ -132,7 +132,7 @@ def select(
 ) -> None:
     """Choose terms by best subsets or by a stepwise search.
 
-    Examples:
+    **Examples**
 
     ```
     betahat select example:marketing "sales ~ (TV + radio + newspaper)^2"

@@ -64,7 +64,7 @@ class _Lane:
         self.bounds = np.empty((terms + 1, terms + 1, sizes))
         self.layouts = np.empty((terms + 1, 3, columns + 1), np.int64)
         self.states = np.empty((terms + 1, 6), np.int64)
-        self.room = (
+        self.room: tuple[Array, Array, Indices] = (
             np.empty((2, columns + 1, columns + 1)),
             np.empty((3, columns + 1)),
             np.empty((4, columns + 1), np.int64),
@@ -134,8 +134,16 @@ def best_of_each_size(
     root.states[0] = len(r) - 1, len(widths), 0, 0, UNOPENED, 1
 
     def run(lane: _Lane) -> tuple[_Best, int, int]:
-        own, rules = best.copy(), (dependents.view(np.int64), least, floor, budget)
-        lane.depth, nodes, flops = branch.explore(*lane.stack, lane.depth, *own, *rules, *lane.room)
+        own = best.copy()
+        arguments: tuple[Any, ...] = (
+            *own,
+            dependents.view(np.int64),
+            least,
+            floor,
+            budget,
+            *lane.room,
+        )
+        lane.depth, nodes, flops = branch.explore(*lane.stack, lane.depth, *arguments)
         return own, nodes, flops
 
     lanes, effort, budget = [root], Effort(0, 0), _FIRST_BUDGET

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +125,9 @@ def _needs(design: Design) -> tuple[frozenset[int], ...]:
         for variable, skip in zip(term.variables, term.skips, strict=True):
             if skip and (rest := variables - {variable}) and rest not in earlier:
                 within.append(next(earlier[other] for other in earlier if rest <= other))
+                if not design.formula.intercept:  # the first factor has no reference level
+                    factors = (t for t in earlier if any(v.code in design.levels for v in t))
+                    within += [earlier[first] for first in islice(factors, 1)]
         needs.append(_closed(within, needs))
         earlier[variables] = place
     return tuple(needs)

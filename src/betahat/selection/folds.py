@@ -25,6 +25,7 @@ from betahat.model.rows import Batch, Rows
 from betahat.wording import counted
 
 T = TypeVar("T")
+_Parts = tuple[dict[tuple[int, int], T], Census]
 
 # Rows are shuffled in runs of this many, so a block needs only the runs that it overlaps.
 _RUN = 2**13
@@ -263,13 +264,12 @@ def per_fold(
     folds: Folds, measure: Callable[[Matrix], T], merge: Callable[[T, T], T] = add
 ) -> tuple[list[list[T]], Census]:
     """A measure of each fold's whitened rows, by repeat and then by fold, in one pass."""
-    Parts = tuple[dict[tuple[int, int], T], Census]
 
-    def each(batch: Batch) -> Parts:
+    def each(batch: Batch) -> _Parts[T]:
         parts = folds.split(batch, batch.whitened())
         return {(repeat, fold): measure(rows) for repeat, fold, rows in parts}, batch.frame.census
 
-    def merged(left: Parts, right: Parts) -> Parts:
+    def merged(left: _Parts[T], right: _Parts[T]) -> _Parts[T]:
         parts = left[0]
         for key, part in right[0].items():
             parts[key] = merge(parts[key], part) if key in parts else part

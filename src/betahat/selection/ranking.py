@@ -69,7 +69,8 @@ def rank(
     if by == "cv" and folds is None:
         raise BetahatError('by="cv" needs folds. Give a number of them, or rank by "aic" or "bic".')
     columns: dict[str, Any] = {"model": labels, "size": [fit.df_model for fit in fitted]}
-    title, notes = f"Models ranked by {_ORDERS[by]}, on {counted(fitted[0].n, 'row')}", []
+    title = f"Models ranked by {_ORDERS[by]}, on {counted(fitted[0].n, 'row')}"
+    notes: list[str] = []
     if len({fit.design.response for fit in fitted}) == 1:
         likely = _by_one_likelihood(fitted, notes)
         columns["adj_r2"] = [fit.adj_r2 if fit.model == "lm" else None for fit in fitted]

@@ -51,7 +51,9 @@ def reduce_rows(rows: Rows) -> tuple[Reduced, Census]:
         census.check_some_used()
         return Reduced(_all_rows(rows), rows.shift, census.used), census
     solution, census = least_squares(rows)
-    return Reduced(solution.factor.r, rows.shift, census.used, solution.factor), census
+    r = solution.factor.r.copy()
+    r[-1, -1] = solution.rss**0.5  # what is rounding error to the full model may not be to others
+    return Reduced(r, rows.shift, census.used, solution.factor), census
 
 
 def turns(folds: Folds) -> list[Turn]:

@@ -85,7 +85,7 @@ def score(
     if not callable(getattr(model, "predict", None)):
         raise BetahatError(f"`score` needs a model that can predict, not a {type(model).__name__}.")
     own = isinstance(getattr(model, "design", None), Design)
-    design = model.design if own else _response_alone(response, source)
+    design: Any = model.design if own else _response_alone(response, source)
     needed = [*design.formula.response.columns(), *design.predictors]
     if absent := [name for name in needed if source.find(name) is None]:
         raise BetahatError(f"The rows to score lack {listing(absent)}. Add values.")

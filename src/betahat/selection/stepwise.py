@@ -222,7 +222,8 @@ class _Walk:
 
     def step(self) -> bool:
         """Take the best move, if there is one to take."""
-        moves = _Moves(*map(np.concatenate, zip(self._drops(), self._additions(), strict=True)))
+        parts: Any = zip(self._drops(), self._additions(), strict=True)
+        moves = _Moves._make(map(np.concatenate, parts))
         checked: dict[int, tuple[Candidate, Solution]] = {}
         while (move := self._best(moves)) is not None and move not in checked:
             model, _ = checked[move] = self._fit(self.model.terms ^ {int(moves.terms[move])})
@@ -276,15 +277,16 @@ class _Walk:
         dropping = np.array([term in model.terms for term in moves.terms.tolist()], bool)
         if (idle := np.flatnonzero(dropping & (moves.rank == model.rank))).size:
             return int(idle[-1])  # as in R, a term that adds nothing goes first
-        allowed = dropping | ((model.rank < moves.rank) & (moves.rank <= self._most_rank))
+        adding = (model.rank < moves.rank) & (moves.rank <= self._most_rank)
+        allowed = adding | (dropping & (moves.rank > 0))  # a model needs a column
         if not allowed.any():
             return None
         forced = steps.path or model.rank > self._most_rank
         if self._criterion == "p":
             statistic, p = _f_tests(model, moves.rss, moves.rank, self._reduced.n)
-            if (leaving := dropping & (forced | (p > steps.remove))).any():
+            if (leaving := allowed & dropping & (forced | (p > steps.remove))).any():
                 return _first_least(-p, leaving)
-            if (entering := allowed & ~dropping & (p < steps.enter)).any():
+            if (entering := adding & ((p < steps.enter) | (model.rank == 0))).any():
                 least = p <= p[entering].min() * (1 + _TIED)  # small p-values underflow together
                 return _first_least(-statistic, entering & least)
             return None
@@ -293,7 +295,7 @@ class _Walk:
         move = _first_least(values, allowed)
         constant = self._criteria.has_constant([model.terms])
         now = self._badness(np.array([model.rss]), np.array([model.rank]), constant)[0]
-        perfect = dropping[move] and not moves.rss[move] and moves.rank[move]
+        perfect = dropping[move] and not moves.rss[move]
         return move if forced or perfect or not _at_most(now, values[move]) else None
 
     def _badness(self, rss: Array, rank: Indices, constant: Any) -> Array:

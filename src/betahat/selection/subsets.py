@@ -126,10 +126,13 @@ class Exhaustive(NamedTuple):
 
     def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]:
         free, fixed = scope.free, scope.columns(scope.kept)
-        full = reduced.regress([*fixed, *scope.columns(free)[scope.intercept :]])
+        columns = [*fixed, *scope.columns(free)[scope.intercept :]]
+        full = reduced.regress(columns)
         base = int(full.kept[: len(fixed)].sum())
         scope.check_room(base, reduced.n, self.max_size)
-        r, least, floor = _free_factor(full, len(fixed))
+        r, least = _free_factor(full, len(fixed))
+        if full.perfect:
+            r[-1, -1] = np.linalg.norm(reduced.rows @ reduced.widened(full, columns))
         places = {term: place for place, term in enumerate(free)}
         with progress("Searching subsets", None, "branches") as advance:
             found, _ = best_of_each_size(
@@ -139,7 +142,7 @@ class Exhaustive(NamedTuple):
                 max_size=scope.most_rank(reduced.n, self.max_size) - base,
                 nbest=self.nbest,
                 least=least,
-                floor=floor,
+                floor=_perfect_rss(full) if full.perfect else 0.0,
                 mapper=thread_map,
                 advance=advance,
             )
@@ -149,18 +152,24 @@ class Exhaustive(NamedTuple):
         ]
 
 
-def _free_factor(full: Solution, fixed: int) -> tuple[Array, float, float]:
-    """The scaled factor of the columns after the `fixed` ones; and `least` and `floor` for it."""
+def _free_factor(full: Solution, fixed: int) -> tuple[Array, float]:
+    """The scaled factor of the columns after the `fixed` ones, and the `least` real residual."""
     lengths = np.linalg.norm(full.factor.r, axis=0)
-    r, least, floor = full.factor.r[fixed:, fixed:].copy(), _LEAST_RESIDUAL, 0.0
-    if (dependent := np.flatnonzero(~full.factor.independent[fixed:]) + fixed).size:
-        noises = rounding_error(full.factor, full.shift, full.factor.inverse[:, dependent])
-        for column, noise in zip(dependent, noises, strict=True):
-            if column == len(lengths) - 1:
-                floor = float(noise) ** 2
-            elif np.linalg.norm(r[:, column - fixed]) <= noise:  # it follows from the fixed ones
+    r, least = full.factor.r[fixed:, fixed:].copy(), _LEAST_RESIDUAL
+    if (aliased := np.flatnonzero(~full.kept[fixed:]) + fixed).size:
+        noises = rounding_error(full.factor, full.shift, full.factor.inverse[:, aliased])
+        for column, noise in zip(aliased, noises, strict=True):
+            if np.linalg.norm(r[:, column - fixed]) <= noise:  # it follows from the fixed ones
                 r[:, column - fixed] = 0
             else:
                 least = max(least, min(float(noise / lengths[column]), _MOST_NOISE))
     r[:, :-1] /= np.where(lengths, lengths, 1)[fixed:-1]
-    return r, least, floor
+    return r, least
+
+
+def _perfect_rss(full: Solution) -> float:
+    """The RSS that is rounding error in any submodel, so the predictors' offsets do not count."""
+    by = np.append(np.zeros(len(full.beta)), full.shift.by[-1])
+    return float(
+        rounding_error(full.factor, full.shift._replace(by=by), full.theta[:, None])[0] ** 2
+    )

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -164,7 +165,7 @@ def own_group(model: Model) -> str | None:
     """The column within whose groups the model's rows are not independent."""
     if isinstance(model, Selection):
         return model.search.group
-    options = model.recipe.options if model.recipe else {}
+    options = model.options
     return next(iter((*as_names(options.get("cluster")), options.get("group"))))
 
 
@@ -267,7 +268,7 @@ def _theta(
 ) -> Array:
     """A refit's θ, as one column. What it could not estimate is added to `lost`."""
     solution = training.regress(columns)
-    names = (rows.design.names[columns[place]] for place in np.flatnonzero(~solution.kept))
+    names = (rows.design.names[column] for column in compress(columns, ~solution.kept))
     lost.update(name for name in names if name not in aliased)
     return training.widened(solution, columns)[:, None]
 
