@@ -410,3 +410,11 @@ def test_the_command(command):
     assert_allclose(json.loads(out)["loglik"], fit.loglik)
     status, _, error = command("gls", "panel.csv", "y ~ x", "--matrix", "panel.csv")
     assert status == 2 and "not a matrix" in error
+
+
+@pytest.mark.parametrize("unit", [1e-4, 3600])
+def test_a_note_gives_the_correlation_at_the_usual_gap(unit):
+    steps = bh.gls("y ~ x", panel(), **AR)
+    (note,) = bh.gls("y ~ x", panel().with_columns(pl.col("t") * unit), **AR).notes
+    assert note.endswith(f"the correlation is {steps.structure.rho:.3f}.")
+    assert not steps.notes

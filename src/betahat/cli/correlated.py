@@ -80,9 +80,9 @@ def _read_matrix(path: Path) -> Array:
     try:
         if path.suffix.lower() == ".npy":
             return np.load(path, allow_pickle=False)
-        with warnings.catch_warnings():
+        with path.open(encoding="utf-8-sig") as lines, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # `gls` reports an empty one by its shape
-            return np.loadtxt(path, delimiter=",", ndmin=2, encoding="utf-8-sig")
+            return np.loadtxt(lines, delimiter=",", ndmin=2)
     except (ValueError, EOFError):
         raise BetahatError(
             f"`{path}` is not a matrix. Give a .npy file, or rows of numbers separated by commas, "

@@ -111,6 +111,7 @@ class Autoregressive(Correlation):
 
     Attributes:
         signed: Whether ρ may be negative: the gaps are whole numbers, and some are odd.
+        usual_gap: The median gap between neighbours.
     """
 
     def __init__(self, previous: Indices, gaps: Array) -> None:
@@ -118,11 +119,11 @@ class Autoregressive(Correlation):
         self._gaps, self._gap_of = np.unique(gaps, return_inverse=True)
         self._counts = np.bincount(self._gap_of)
         finite, counts = self._gaps[:-1], self._counts[:-1]
-        self._usual = float(finite[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
+        self.usual_gap = float(finite[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
         self._odd = np.append(finite % 2 == 1, False)
         self.signed = bool((finite % 1 == 0).all() and self._odd.any())
         if self.signed:  # ρ = tanh u
-            reach = math.log(self._usual) / 2
+            reach = math.log(self.usual_gap) / 2
             half = np.arange(0.1, reach + 3, 0.5)
             self.range = Range(np.concatenate([-half[::-1], half]), -reach - 11, reach + 11)
         else:  # ρ^(usual gap) = exp(−exp(−u))
@@ -131,11 +132,14 @@ class Autoregressive(Correlation):
     def _log_rho(self, u: float) -> float:
         """log|ρ|, with all its digits when ρ is nearly 1."""
         if not self.signed:
-            return -math.exp(min(-u, 500)) / self._usual
+            return -math.exp(min(-u, 500)) / self.usual_gap
         return -2 * math.atanh(near) if (near := math.exp(-2 * abs(u))) < 1 else -math.inf
 
     def rho(self, u: float) -> float:
         return math.tanh(u) if self.signed else math.exp(self._log_rho(u))
+
+    def rho_at_usual_gap(self, u: float) -> float:
+        return float(self._steps(u)[0][np.searchsorted(self._gaps, self.usual_gap)])
 
     def held_at_zero(self, u: float) -> bool:
         """Whether ρ might have been negative, had the times allowed it."""

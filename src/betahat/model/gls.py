@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,71 +26,13 @@ from betahat.model.prepare import expand_on, prepare
 from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.model.saved import Saved, require
-from betahat.model.storage import fit_fields, levels_from_saved, levels_to_saved
+from betahat.model.storage import fit_fields
+from betahat.model.structure import Structure, asked_for
 from betahat.model.whitening import WhitenedBatch, WhitenedRows, Whitening
 from betahat.wording import amount, listing, number
 
-CORRELATIONS = ("ar1", "exchangeable")
-MOST_VARIANCES = 500
-
-
-class Structure(NamedTuple):
-    """What was assumed and estimated of the errors. A part that does not apply is None.
-
-    Attributes:
-        correlation: "ar1", "exchangeable", or "known" for a given V.
-        group, time, variance: The columns that were named; `variance` is None for a power.
-        rho: The correlation of two rows of a group; under AR(1), one unit of time apart.
-        power: The standard deviation is σ·|mean|^power.
-        levels, scales: The levels of `variance` and their `ratios`, in order.
-    """
-
-    correlation: str | None = None
-    group: str | None = None
-    time: str | None = None
-    variance: str | None = None
-    rho: float | None = None
-    power: float | None = None
-    levels: Levels | None = None
-    scales: tuple[float, ...] = ()
-
-    @property
-    def ratios(self) -> Mapping[str, float] | None:
-        """Each level's standard deviation over σ, which is the first level's."""
-        if self.levels is None:
-            return None
-        return MappingProxyType(dict(zip(self.levels.labels, self.scales, strict=True)))
-
-    @property
-    def parameters(self) -> int:
-        """How many numbers were estimated, besides σ."""
-        return (self.rho is not None) + (self.power is not None) + len(self.scales[1:])
-
-    def to_dict(self) -> dict[str, Any]:
-        names = ("correlation", "group", "time", "variance", "rho", "power")
-        ratios = self.ratios and dict(self.ratios)
-        return {name: getattr(self, name) for name in names} | {"ratios": ratios}
-
-    def __repr__(self) -> str:
-        parts = (f"{name}={value!r}" for name, value in self.to_dict().items() if value is not None)
-        return f"Structure({', '.join(parts)})"
-
-    def describe(self) -> Iterator[str]:
-        """A line for each part."""
-        if self.correlation == "known":
-            yield "Covariance of the errors: σ² times the given V"
-        if self.rho is not None:
-            kind = "exchangeable"
-            if self.correlation == "ar1":
-                kind = f"AR(1) in {self.time or 'the order of the rows'}"
-            within = f" within {self.group}" if self.group else ""
-            nines = -math.floor(math.log10(max(1 - abs(self.rho), 1e-12)))
-            yield f"Correlation: {kind}{within}, ρ = {self.rho:.{max(4, nines + 2)}f}"
-        if self.power is not None:
-            yield f"Standard deviation: σ × mean^{number(self.power)}"
-        if self.ratios:
-            each = (f"{amount(ratio)} for {label}" for label, ratio in self.ratios.items())
-            yield f"Standard deviation by {self.variance}, over σ: {listing(each, quote='')}"
+_MOST_VARIANCES = 500
+_NOTABLE = 0.05  # a difference in correlation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,9 +115,11 @@ class GLSFit(Fit):
             yield f"{kind} {self.loglik:.2f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
 
     def to_saved(self) -> dict[str, Any]:
-        structure = self.structure._asdict()
-        structure["levels"] = self.structure.levels and levels_to_saved(self.structure.levels)
-        mine = {"structure": structure, "reml": self.reml, "diagonal": self.diagonal}
+        mine = {
+            "structure": self.structure.to_saved(),
+            "reml": self.reml,
+            "diagonal": self.diagonal,
+        }
         return super().to_saved() | mine
 
     def _values(self) -> dict[str, Any]:
@@ -184,19 +127,9 @@ class GLSFit(Fit):
 
 
 def from_saved(saved: Saved) -> GLSFit:
-    part = saved.part("structure")
-    correlation, group, time, variance = (
-        part.get(name, str) if name in part else None for name in Structure._fields[:4]
-    )
-    rho, power = (part.number(name) if name in part else None for name in ("rho", "power"))
-    levels = levels_from_saved(part.part("levels")) if variance else None
-    scales = tuple(part.array("scales", len(levels or ())).tolist())
+    structure = Structure.from_saved(saved.part("structure"))
     diagonal = saved.number("diagonal") if "diagonal" in saved else None
-    require(correlation in (None, "known", *CORRELATIONS), "correlation")
-    require(abs(rho or 0) <= 1 and (rho is not None) == (correlation in CORRELATIONS), "rho")
-    require(all(scale > 0 for scale in scales), "scales")
-    require(diagonal > 0 if diagonal is not None else correlation == "known", "diagonal")
-    structure = Structure(correlation, group, time, variance, rho, power, levels, scales)
+    require(diagonal > 0 if diagonal is not None else structure.correlation == "known", "diagonal")
     reml = saved.get("reml", bool)
     return GLSFit(**fit_fields(saved), structure=structure, reml=reml, diagonal=diagonal)
 
@@ -250,17 +183,20 @@ def gls(
     if kind.startswith("CR") and not cluster:
         cluster = group
     errors = Errors.of(cov, cluster, lags, time if kind == "HAC" else None)
-    asked = _asked(v is not None, correlation, group, time, variance, hac=kind == "HAC")
+    asked = asked_for(v is not None, correlation, group, time, variance, hac=kind == "HAC")
     groups = list(dict.fromkeys([*as_names(group), *as_names(asked.variance), *errors.clusters]))
     source = as_source(data)
     if not isinstance(formula, Formula):  # a column with its own variances may have its own means
         aside = [*as_names(group), *errors.clusters, *as_names(weights)]
         formula = expand_on(formula, source, list(filter(source.find, aside)))
+    errors.check_source(source)
+    purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
+    if whole := asked.correlation or asked.power is not None:
+        source.require_memory(purpose)
     rows = prepare(
         formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
     )
-    if asked.correlation or asked.power is not None:
-        purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
+    if whole:
         rows = whitening.in_one_batch(rows, purpose)
     links = _correlation(asked, rows, v)
     _check_clusters(errors, asked, rows, links)
@@ -302,40 +238,6 @@ def _square(given: Any) -> Array:
             "their inverses as `weights`."
         )
     return frozen(v)
-
-
-def _asked(
-    known: bool,
-    correlation: str | None,
-    group: str | None,
-    time: str | None,
-    variance: str | None,
-    *,
-    hac: bool,
-) -> Structure:
-    """Check the options against one another."""
-    for name, column in (("group", group), ("time", time), ("variance", variance)):
-        if not isinstance(column, str | None):
-            raise BetahatError(f"`{name}` takes one column's name, not a {type(column).__name__}.")
-    if correlation is not None:
-        correlation = check_choice("correlation", correlation, CORRELATIONS)
-        if known:
-            raise BetahatError("`V` already holds the correlations. Give it or `correlation`.")
-    elif group:
-        raise BetahatError(
-            '`group` needs correlation="ar1" or "exchangeable". For clustered standard errors '
-            "alone, use `cluster`."
-        )
-    if correlation == "exchangeable" and not group:
-        raise BetahatError("An exchangeable correlation holds within groups. Name them in `group`.")
-    if time and correlation != "ar1" and not hac:
-        raise BetahatError('`time` goes with correlation="ar1". Add that, or leave `time` out.')
-    if hac and group:
-        raise BetahatError('cov="HAC" is for a single series. With groups, use cov="CR1" or "CR2".')
-    asked = Structure("known" if known else correlation, group, time)
-    if variance == "power":
-        return asked._replace(power=0.0)
-    return asked._replace(variance=variance and variance.strip("`"))
 
 
 def _correlation(asked: Structure, rows: Rows, v: Array | None) -> Correlation:
@@ -395,9 +297,9 @@ def _estimate(
 
 def _variance_levels(rows: Rows, name: str) -> Levels:
     levels = rows.groups[name]
-    if not 1 < len(levels) <= MOST_VARIANCES:
+    if not 1 < len(levels) <= _MOST_VARIANCES:
         raise BetahatError(
-            f"`variance` needs a column with 2 to {MOST_VARIANCES} levels, and `{name}` has "
+            f"`variance` needs a column with 2 to {_MOST_VARIANCES} levels, and `{name}` has "
             f'{len(levels):,}. For a variance that changes smoothly, use "power" or `weights`.'
         )
     if levels.counts.min() < 2:
@@ -433,6 +335,11 @@ def _notes(
             yield (
                 "The rows on either side of a dropped one are taken as neighbours. Give `time` to "
                 "keep the gap."
+            )
+        if abs((usual := links.rho_at_usual_gap(u)) - links.rho(u)) > _NOTABLE:
+            yield (
+                f"ρ is for times that are 1 apart. At the usual gap in `{structure.time}`, "
+                f"which is {amount(links.usual_gap)}, the correlation is {number(usual, 3)}."
             )
         if links.held_at_zero(u):
             yield (
