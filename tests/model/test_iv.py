@@ -304,7 +304,8 @@ def test_a_dot_leaves_out_the_instruments_and_an_offset_leaves_the_response():
 
 def test_a_perfect_first_stage_is_least_squares():
     frame = market()
-    fit = bh.iv("y ~ x + c", frame, endogenous="x", instruments="I(2 * x + c)")
+    with pytest.warns(bh.BetahatWarning, match="Made from an endogenous term"):
+        fit = bh.iv("y ~ x + c", frame, endogenous="x", instruments="I(2 * x + c)")
     assert_allclose(fit.table[:, 1:], bh.lm("y ~ x + c", frame).table[:, 1:], rtol=1e-8)
     assert fit.diagnostics["weak_instruments"].p_value == 0
 
@@ -368,3 +369,11 @@ def test_the_command(command):
     status, out, _ = command("iv", "market.csv", "y ~ x + c", *options)
     assert (status, out) == (0, f"{bh.iv('y ~ x + c', market(), **MODEL)}\n")
     assert command("predict", "fit.json", "--at", "x=1", "c=0")[0] == 0
+
+
+def test_an_instrument_made_from_the_response_or_the_endogenous_term_is_not_silent():
+    for instrument, message in (("abs(y)", "made from the response"), ("y ~ z1", "takes terms")):
+        with pytest.raises(bh.BetahatError, match=message):
+            bh.iv("y ~ x + c", market(), endogenous="x", instruments=instrument)
+    with pytest.warns(bh.BetahatWarning, match="Made from an endogenous term.*`x:z2`"):
+        bh.iv("y ~ x + c", market(), endogenous="x", instruments=["z1", "x:z2"])

@@ -27,6 +27,7 @@ from betahat.model.notes import with_warnings
 from betahat.model.prepare import expand_on, prepare
 from betahat.model.sandwich import Errors
 from betahat.model.saved import Saved, require
+from betahat.model.scarcity import few_clusters
 from betahat.model.stages import Joint, Stages, triangulate
 from betahat.model.storage import fit_fields
 from betahat.results import Test
@@ -36,7 +37,6 @@ from betahat.wording import counted, listing, number, p_clause, percent
 WEAK = 10.0
 # A column of X̂ that keeps less than this share of the length it had in X is rounding error.
 _UNIDENTIFIED = 1e-9
-_FEW_CLUSTERS = 20
 _MAIN_TESTS = ("weak_instruments", "wu_hausman", "sargan")
 
 
@@ -173,6 +173,7 @@ def iv(
     recipe = Recipe(iv, options | {"cluster": cluster, "lags": lags, "time": time, "level": level})
     errors, level = Errors.of(cov, cluster, lags, time), check_fraction("level", level)
     source = as_source(data)
+    errors.check_source(source)
     inner = _terms("endogenous", endogenous, source)
     outer = _terms("instruments", instruments, source)
     if not isinstance(formula, Formula):
@@ -214,7 +215,7 @@ def iv(
         stages=stages,
     )
     fit = with_caveats(fit, [*census.notes(), *notes, *_notes(fit, stages)])
-    return with_warnings(fit, [*_weakness(fit, stages), *_overlooked(exogenous, inner)])
+    return with_warnings(fit, [*_weakness(fit, stages), *_overlooked(exogenous + outer, inner)])
 
 
 def _terms(option: str, given: str | Sequence[str], source: Source) -> list[Term]:
@@ -224,8 +225,8 @@ def _terms(option: str, given: str | Sequence[str], source: Source) -> list[Term
         if source.find(text) is not None:
             terms.append((column_node(text),))
             continue
-        formula = expand_on(f"~ {text}", source)
-        if formula.offsets or not formula.intercept or text.strip() == ".":
+        formula = expand_on(text if "~" in text else f"~ {text}", source)
+        if formula.response or formula.offsets or not formula.intercept or text.strip() == ".":
             raise BetahatError(f"`{option}` takes terms such as z or log(z), and not `{text}`.")
         terms += formula.terms
     if not terms:
@@ -237,12 +238,18 @@ def _columns(term: Term) -> set[str]:
     return {name for variable in term for name in variable.columns()}
 
 
+def _made_from(term: Term, others: Sequence[Term]) -> bool:
+    """Whether a term uses all the columns of one of the others."""
+    return any(_columns(other) <= _columns(term) for other in others)
+
+
 def _sorted_terms(
     formula: Formula, endogenous: list[Term], instruments: list[Term]
 ) -> tuple[list[Term], list[Term], list[Term]]:
     """The exogenous terms, the endogenous ones, and the instruments that the formula lacks."""
     in_formula = {frozenset(term): term for term in formula.terms}
     inner = set(map(frozenset, endogenous))
+    responses = [(formula.response,)] if formula.response else []
     for term in endogenous:
         if frozenset(term) not in in_formula:
             raise BetahatError(
@@ -250,7 +257,7 @@ def _sorted_terms(
                 + suggestion(term_name(term), map(term_name, formula.terms))
             )
     for term in instruments:
-        if frozenset(term) in inner or formula.response in term:
+        if frozenset(term) in inner or _made_from(term, responses):
             role = "endogenous" if frozenset(term) in inner else "made from the response"
             raise BetahatError(
                 f"`{term_name(term)}` is {role}, so it cannot be an instrument. Remove it."
@@ -354,15 +361,10 @@ def _spelled(intervals: Intervals) -> str:
 
 def _overlooked(exogenous: list[Term], endogenous: list[Term]) -> Iterator[str]:
     """A function of an endogenous term is seldom exogenous."""
-    made = [
-        term_name(term)
-        for term in exogenous
-        if any(_columns(other) <= _columns(term) for other in endogenous)
-    ]
-    if made:
+    if made := [term_name(term) for term in exogenous if _made_from(term, endogenous)]:
         yield (
             f"Made from an endogenous term, yet taken as exogenous: {listing(made)}. Unless that "
-            "is meant, add each to `endogenous`, with an instrument of its own."
+            "is meant, move each to `endogenous` with an instrument of its own, or remove it."
         )
 
 
@@ -371,8 +373,8 @@ def _notes(fit: IVFit, stages: Stages) -> Iterator[str]:
         yield f"Not used as instruments, since they follow from other columns: {listing(idle)}."
     if math.isnan(fit.diagnostics["weak_instruments"].statistic):
         yield "The instruments' strength cannot be tested: there are too few rows or clusters."
-    if stages.errors.kind == "CR1" and (count := fit.covariance.df + 1) < _FEW_CLUSTERS:
-        yield f"With only {count} clusters, these intervals tend to be too narrow."
+    if stages.errors.kind == "CR1":
+        yield from few_clusters(fit.covariance.df)
     if (sargan := fit.diagnostics["sargan"]).p_value < 1 - fit.level:
         yield " ".join(
             [

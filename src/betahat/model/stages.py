@@ -7,15 +7,12 @@ so every stage and auxiliary regression is a small problem. Only a sandwich need
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
-from betahat.data.parallel import add
 from betahat.formula.design import Design
 from betahat.linalg.factor import Factor
 from betahat.linalg.lengths import RowLengths
@@ -24,10 +21,9 @@ from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
 from betahat.model.correlation import side_by_side
 from betahat.model.covariance import Covariance
+from betahat.model.meat import LEVERAGE_ONE, Scores
 from betahat.model.rows import Batch, Rows
-from betahat.model.sandwich import LEVERAGE_ONE, Errors, Scores, estimate_covariance
-
-T = TypeVar("T")
+from betahat.model.sandwich import Errors, estimate_covariance
 
 
 class Joint:
@@ -97,39 +93,8 @@ class Joint:
 
     def whole(self) -> Rows:
         """The rows, in the columns of J."""
-        design = _relaid(self.rows.design, self.names, self._dense_at)
-        return _Seen.of(self.rows, design, self.shift, self._join)
-
-
-def _relaid(design: Design, names: tuple[str, ...], dense_at: Indices | slice) -> Design:
-    """A stand-in that tells a pass over other columns their names and which are dense."""
-    design = copy.copy(design)
-    design.names, design.dense_at = names, dense_at
-    return design
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Seen(Rows):
-    """The rows of `base`, under another design."""
-
-    base: Rows
-    through: Callable[[Batch], Batch]
-
-    @classmethod
-    def of(
-        cls, base: Rows, design: Design, shift: Shift, through: Callable[[Batch], Batch]
-    ) -> _Seen:
-        parts = base.source, base.framing, design, shift, base.groups, base.size
-        return cls(*parts, base=base, through=through)
-
-    def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
-        return self.base.map(lambda batch: function(self.through(batch)))
-
-    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        return self.base.reduce(lambda batch: function(self.through(batch)), merge)
-
-    def first(self) -> Batch:
-        return self.through(self.base.first())
+        design = self.rows.design.relaid(self.names, self._dense_at)
+        return self.rows.seen_as(design, self.shift, self._join)
 
 
 def triangulate(columns: Array, kept: Mask, response: Array) -> tuple[Array, Array]:
@@ -195,7 +160,7 @@ class Stages(NamedTuple):
     def _covariance(
         self, design: Design, solution: Solution, scores: Scores
     ) -> tuple[Covariance, list[str]]:
-        rows = _Seen.of(self.joint.rows, design, solution.shift, lambda batch: batch)
+        rows = self.joint.rows.seen_as(design, solution.shift)
         return estimate_covariance(self.errors, rows, solution, self.n, scores)
 
     def on_instruments(self, response: Array) -> Wald:
@@ -236,7 +201,7 @@ class Stages(NamedTuple):
             return Matrix(np.vstack([rows.dense[:-1], added]), dense_at, sparse), added[-1]
 
         shift = Shift(*(np.pad(part[:-1], (0, count + 1)) for part in joint.rows.shift))
-        design = _relaid(x, (*x.names, *[""] * count), dense_at)
+        design = x.relaid((*x.names, *[""] * count), dense_at)
         covariance, _ = self._covariance(design, Solution.of(Factor.of(factor), shift), scores)
         tested = slice(len(effects) - count, None)
         return Wald(covariance, np.eye(len(effects))[tested], effects[tested])
@@ -249,7 +214,7 @@ class Stages(NamedTuple):
         first_residuals = self.factor.inverse[:, beyond] @ self.x[beyond][:, endogenous]
         dense = np.arange(len(joint.of_x))[design.dense_at]
         if spelled_out := not np.isin(endogenous, dense).all():  # their projections are not codes
-            design, dense = _relaid(design, design.names, slice(None)), np.arange(len(joint.of_x))
+            design, dense = design.relaid(design.names, slice(None)), np.arange(len(joint.of_x))
         power = {"HC2": 0.5, "HC3": 1.0}.get(self.errors.kind)
         lengths = RowLengths(solution.basis, design.dense_at) if power else None
 
