@@ -248,6 +248,9 @@ def test_no_estimate_is_silent_without_overlap(method):
         ("y ~ x", {"subset": "a == 1"}, "must have two values"),
         ("y ~ x", {"treated": "yes"}, "never 'yes'"),
         ("y ~ x", {"propensity": "x + y"}, "cannot depend on the outcome"),
+        ("y ~ x", {"propensity": "x + abs(y)"}, "cannot depend on the outcome"),
+        ("y ~ x", {"propensity": "z ~ x"}, "is the chance of `a`"),
+        ("y ~ x", {"cluster": "g", "subset": "a == 0 | g == 3"}, "'1' lies in one cluster"),
         ("a ~ x", {}, "no outcome"),
         ("y ~ I(a * x)", {}, "cannot depend on the treatment"),
         ("y ~ x + offset(z)", {}, "no offset"),
@@ -272,3 +275,30 @@ def test_the_result_pickles_and_the_command_agrees(command):
     assert status == 0
     assert json.loads(printed) == result.to_dict()
     assert "Effect of a (1 against 0) on y" in repr(result)
+
+
+def test_matching_on_categories_has_the_error_of_a_comparison_within_cells():
+    """Matches are then exact whatever the propensity's coefficients, so it needs no correction."""
+    data = observed(2000).with_columns(pl.col("x").round().clip(-1, 1), pl.col("z").sign())
+    data = data.with_columns(y=pl.col("y") + 9 * pl.col("x") * pl.col("z") + 5 * pl.col("x") ** 2)
+    for estimand in ("ATE", "ATT"):
+        exact = effect(data, "match", "y ~ 1", exact=["x", "z"], estimand=estimand)
+        assert_allclose(numbers(effect(data, "match", estimand=estimand)), numbers(exact), 0.01)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_clustered_matching_errors_survive_an_outcome_that_swings_with_the_propensity():
+    def run(seed):
+        rng, g = np.random.default_rng(seed), np.arange(1000) % 50
+        (x, e), a = rng.normal(size=(2, 1000)), (rng.random(50) < 0.5)[g]
+        y = 5 * np.sin(3 * x) + rng.normal(size=50)[g] + e
+        return numbers(effect({"y": y, "x": x, "a": a, "g": g}, "match", "y ~ x", cluster="g"))
+
+    estimates, errors = np.array([run(seed) for seed in range(100)]).T
+    assert errors.mean() == pytest.approx(estimates.std(), rel=0.18)
+
+
+def test_few_clusters_are_pointed_out():
+    assert not any("clusters" in note for note in effect(observed(), cluster="g").notes)
+    few = effect(observed(), cluster="g", subset="g < 12")
+    assert any("only 12 clusters" in note for note in few.notes)

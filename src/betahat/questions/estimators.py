@@ -8,11 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Array, Indices, Mask
-from betahat.errors import BetahatError
-from betahat.linalg.matrix import Matrix
-from betahat.linalg.shift import Shift
-from betahat.questions.nuisance import Nuisance, regression
+from betahat.arrays import Array, Mask
+from betahat.questions.nuisance import Nuisance
 
 # Propensities this close are the same but for rounding.
 TIED = 1e-12
@@ -48,6 +45,10 @@ class Study(NamedTuple):
     def size(self) -> int:
         return int(np.count_nonzero(self.target))
 
+    def signed(self, values: Array) -> Array:
+        """Values on the arms' means as values on their difference."""
+        return np.where(self.treated, values, -values)
+
     def inverse_weights(self) -> Array:
         """1/e and 1/(1 − e); or, for the effect on the treated, 1 and e/(1 − e)."""
         odds = np.exp(self.log_odds)
@@ -79,17 +80,12 @@ class Estimate(NamedTuple):
     variance: float | None = None
 
 
-def _signed(study: Study, values: Array) -> Array:
-    """Values on the arms' means as values on their difference."""
-    return np.where(study.treated, values, -values)
-
-
 def weighting(study: Study) -> Estimate:
     """Each arm's mean under normalised inverse-propensity weights (Hájek's estimator)."""
     arm, weights = study.treated.astype(np.intp), study.inverse_weights()
     shares = weights / np.bincount(arm, weights)[arm]
     means = np.bincount(arm, shares * study.outcome)
-    influence = _signed(study, shares * (study.outcome - means[arm]))
+    influence = study.signed(shares * (study.outcome - means[arm]))
     return Estimate(tuple(means), shares * study.size, influence, influence * study.weight_slopes())
 
 
@@ -118,62 +114,3 @@ def outcome_regression(study: Study, models: Sequence[Nuisance | None], augment:
         weights += arm * (inverse if augment else reach)
     derivative *= study.weight_slopes()
     return Estimate((means[0], means[1]), weights * study.size, influence, derivative)
-
-
-def stratification(study: Study, count: int) -> Estimate:
-    """Differences of means within quantiles of the propensity, averaged over the target."""
-    edges = np.quantile(study.propensity, np.arange(1, count) / count)
-    strata = np.searchsorted(edges + TIED, study.propensity)
-    cells = 2 * strata + study.treated
-    sizes = np.bincount(cells, minlength=2 * count).reshape(count, 2)
-    wanted = np.bincount(strata, study.target, count)
-    if (empty := np.argwhere((sizes == 0) & (wanted > 0)[:, None])).size:
-        raise BetahatError(
-            f"Propensity stratum {empty[0, 0] + 1} of {count} has no "
-            f"{('control', 'treated')[empty[0, 1]]} rows, so the arms do not overlap there. "
-            "Use `trim` to leave such rows out, or fewer `strata`."
-        )
-    divisors = np.maximum(sizes, 1)
-    averages = np.bincount(cells, study.outcome, 2 * count).reshape(count, 2) / divisors
-    means = wanted @ averages / study.size
-    weights, own_size = (wanted[:, None] / divisors).take(cells), sizes.take(cells)
-    gaps = (averages @ [-1, 1] - (means[1] - means[0]))[strata] * study.target
-    residuals = study.outcome - averages.take(cells)
-    influence = (gaps + _signed(study, weights * residuals)) / study.size
-    # A row alone in its cell has no residual, and borrows the pooled variance.
-    pooled = residuals @ residuals / max(len(cells) - int(np.count_nonzero(sizes)), 1)
-    noise = np.where(own_size > 1, residuals**2 * own_size / np.maximum(own_size - 1, 1), pooled)
-    variance = (gaps @ gaps + weights**2 @ noise) / study.size**2
-    derivative = along_propensity(study, weights)[1]
-    return Estimate(tuple(means), weights, influence, derivative, variance)
-
-
-def along_propensity(
-    study: Study, weights: Array, cells: Indices | None = None
-) -> tuple[Array, Array]:
-    """The influences and derivatives of an estimator that compares rows of like propensity.
-
-    Such an estimator is not smooth, but its limit is (Abadie and Imbens 2016): it moves with the
-    propensity model as weighting does, with the outcome taken about its mean given the propensity.
-    That mean is a smooth curve in each arm, with a level for each of the `cells`.
-    """
-    n, fitted = len(weights), []
-    columns = np.empty((5, n))
-    columns[0], columns[-1] = 1, study.outcome
-    for arm in study.arms:
-        rows = np.flatnonzero(arm)
-        for place, values in ((1, study.log_odds), (2, study.propensity)):
-            own = values[rows]  # the curve is flat beyond the arm's own range
-            columns[place] = (np.clip(values, own.min(), own.max()) - own.mean()) * (
-                np.ptp(own) > 1e6 * TIED
-            )
-        columns[3] = columns[2] ** 2
-        curve = regression(Matrix(columns), Shift.of(np.zeros(5), range(1)), rows)
-        fitted.append(curve.predictor)
-        if cells is not None:
-            levels = np.bincount(cells, curve.residuals) / np.maximum(np.bincount(cells, arm), 1)
-            fitted[-1] += levels[cells]
-    gaps, shares = fitted[1] - fitted[0], study.target / study.size
-    residuals = study.outcome - np.where(study.treated, fitted[1], fitted[0])
-    noise = _signed(study, weights * residuals) / study.size
-    return shares * (gaps - shares @ gaps) + noise, noise * study.weight_slopes()

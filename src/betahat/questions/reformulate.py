@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
-from betahat.data.source import PILOT_ROWS
+from betahat.data.source import Source
 from betahat.formula.design import Design
+from betahat.formula.syntax import Node
 from betahat.formula.terms import Term
-from betahat.linalg.shift import Shift
-from betahat.model.rows import Memory, Rows, make_batch
+from betahat.model.rows import Rows
+
+
+def columns_in(node: Node | None, source: Source) -> set[str]:
+    """The columns that a variable is made from, under the source's own names."""
+    return set(map(source.resolve, node.columns() if node else ()))
 
 
 def distinct(terms: Iterable[Term]) -> tuple[Term, ...]:
@@ -26,7 +30,4 @@ def with_terms(rows: Rows, terms: Iterable[Term], intercept: bool = True) -> Row
     formula = old.formula._replace(terms=tuple(terms), intercept=intercept)
     if formula == old.formula:
         return rows
-    design = Design(formula, old.kinds, old.learned, old.levels)
-    pilot = make_batch(rows.source.head(PILOT_ROWS), rows.framing, design, None)
-    shift = Shift.choose(pilot.matrix, design.anchor)
-    return replace(rows, design=design, shift=shift, memory=Memory())
+    return rows.under(Design(formula, old.kinds, old.learned, old.levels))

@@ -5,30 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.arrays import Array, Indices, Mask, frozen
-from betahat.data.block import Labels
-from betahat.data.levels import Levels
+from betahat.arrays import Array, Indices
 from betahat.data.opening import Data, as_source
-from betahat.data.source import Source, as_names
+from betahat.data.source import as_names
 from betahat.display import Section
-from betahat.errors import BetahatError, check_choice, check_count, check_fraction, suggestion, warn
-from betahat.formula.syntax import quote_name
-from betahat.formula.terms import Formula, Term
-from betahat.linalg.matrix import Matrix, stack
-from betahat.model.frame import Census
-from betahat.model.prepare import expand_on, prepare, reading_notes
-from betahat.model.rows import Batch, Rows
+from betahat.errors import BetahatError, check_choice, check_count, check_fraction, warn
+from betahat.model.prepare import reading_notes
+from betahat.model.scarcity import few_clusters
 from betahat.questions import balance, estimators
+from betahat.questions.arms import Sample, read_arms
 from betahat.questions.estimators import Estimate, Study
-from betahat.questions.matching import matching
+from betahat.questions.matching import matching, stratification
 from betahat.questions.nuisance import Nuisance, logistic, regression
-from betahat.questions.reformulate import distinct, with_terms
 from betahat.results import Titled, estimate_table
 from betahat.wording import amount, counted, listing, number, percent
 
@@ -101,8 +95,9 @@ def treatment_effect(
 ) -> TreatmentEffect:
     """Estimate how much a treatment changes the mean outcome.
 
-    Standard errors allow for the fitted propensity and outcome models: by stacked estimating
-    equations, or for matching as in Abadie and Imbens (2006, 2016).
+    Standard errors allow for the fitted propensity and outcome models, by stacked estimating
+    equations. For matching and strata, those of a linear approximation rescale the variance that
+    a known propensity would give.
 
     Args:
         formula: "outcome ~ covariates". Every model has an intercept.
@@ -131,7 +126,7 @@ def treatment_effect(
         raise BetahatError('`exact` goes with method="match".')
     if len(clusters) > 1:
         raise BetahatError("A treatment effect takes one `cluster` column. Choose the coarser.")
-    sample = _read(
+    sample = read_arms(
         formula, as_source(data), treatment, treated, propensity, exact, clusters, subset
     )
     model = logistic(sample.for_propensity.matrix, sample.for_propensity.rows.shift, sample.treated)
@@ -147,7 +142,7 @@ def treatment_effect(
     if method == "match":
         estimate = matching(study, None if sample.cells is None else sample.cells[kept])
     elif method == "stratify":
-        estimate = estimators.stratification(study, min(strata, len(study.outcome)))
+        estimate = stratification(study, min(strata, len(study.outcome)))
     elif method == "ipw":
         estimate = estimators.weighting(study)
     else:
@@ -165,6 +160,7 @@ def treatment_effect(
         warn(warning)
     notes += [*balance.imbalance(table), *balance.effective_sizes(study, estimate.weights)]
     std_error, df = _std_error(estimate, model, kept, sample.clusters)
+    notes += few_clusters(df)
     if method == "stratify":
         notes += balance.coarseness(study, estimate.weights, std_error)
     return TreatmentEffect(
@@ -184,38 +180,6 @@ def treatment_effect(
     )
 
 
-class _Columns(NamedTuple):
-    rows: Rows
-    matrix: Matrix
-
-
-class _Sample(NamedTuple):
-    """The used rows, in memory.
-
-    Attributes:
-        whole: The columns of both models together.
-        labels: The control's label and the treated's.
-        cells: Each row's combination of the columns to match exactly.
-        height: The number of rows in the input.
-    """
-
-    whole: _Columns
-    for_outcome: _Columns
-    for_propensity: _Columns
-    treated: Mask
-    labels: tuple[str, str]
-    cells: Indices | None
-    clusters: Indices | None
-    positions: Indices
-    height: int
-    census: Census
-
-    def in_input_order(self, values: Array | Mask) -> Array:
-        every = np.full(self.height, np.nan)
-        every[self.positions] = values
-        return frozen(every)
-
-
 def _bounds(trim: float | Sequence[float] | None) -> tuple[float, float]:
     given: Any = 0 if trim is None else trim
     try:
@@ -230,110 +194,8 @@ def _bounds(trim: float | Sequence[float] | None) -> tuple[float, float]:
     return low, high
 
 
-def _covariates(formula: Formula, treatment: str, source: Source) -> tuple[Term, ...]:
-    """The terms without the treatment, whose interactions a fit in each arm has already."""
-    if formula.offsets:
-        raise formula.offsets[0].span.error(
-            "A treatment effect takes no offset. Subtract it from the outcome, as in I(y - z) ~ x."
-        )
-    own = set()
-    for variable in formula.variables:
-        columns = set(map(source.resolve, variable.columns()))
-        if source.resolve(treatment) in columns:
-            if len(columns) > 1:
-                raise variable.span.error("A covariate cannot depend on the treatment. Remove it.")
-            own.add(variable)
-    return distinct(tuple(v for v in term if v not in own) for term in formula.terms)
-
-
-def _read(
-    text: str,
-    source: Source,
-    treatment: str,
-    treated: Any,
-    propensity: str | None,
-    exact: tuple[str, ...],
-    clusters: tuple[str, ...],
-    subset: str | None,
-) -> _Sample:
-    source.require_memory("`treatment_effect`")
-    column = source.resolve(treatment)
-    formula = other = expand_on(text, source, [treatment, *clusters])
-    outcomes = [
-        source.resolve(name) for name in (formula.response.columns() if formula.response else ())
-    ]
-    if column in outcomes:
-        raise BetahatError(f"The formula is outcome ~ covariates, and `{treatment}` is no outcome.")
-    if propensity is not None:
-        if not isinstance(propensity, str):
-            raise BetahatError('`propensity` takes a formula, such as "~ age + sex".')
-        whole = propensity if "~" in propensity else f"{quote_name(treatment)} ~ {propensity}"
-        other = expand_on(whole, source, [treatment, *clusters, *outcomes])
-        if formula.response in other.variables:
-            raise BetahatError("The propensity cannot depend on the outcome. Remove it there.")
-    terms = [_covariates(each, treatment, source) for each in (formula, other)]
-    cautions = tuple(dict.fromkeys(formula.cautions + other.cautions))
-    both = Formula(formula.response, distinct(terms[0] + terms[1]), cautions=cautions)
-    groups = list(dict.fromkeys([treatment, *exact, *clusters]))
-    rows = prepare(both, source, subset=subset, groups=groups)
-    place = _treated_place(treatment, rows.groups[treatment], treated)
-
-    def read(batch: Batch) -> tuple[Any, ...]:
-        codes = np.array([rows.group_codes(batch, name) for name in groups])
-        return batch.matrix, codes, batch.positions(), batch.block.size, batch.frame.census
-
-    matrices, codes, positions, sizes, censuses = zip(*rows.map(read), strict=True)
-    coded = dict(zip(groups, np.concatenate(codes, axis=1), strict=True))
-    columns = [_Columns(rows, stack(list(matrices)))]
-    for own in (with_terms(rows, each) for each in terms):
-        columns.append(columns[0] if own is rows else _Columns(own, own.gather(Batch.whitened)))
-    cells = None
-    for name in exact:
-        joined = coded[name] if cells is None else cells * len(rows.groups[name]) + coded[name]
-        cells = np.unique(joined, return_inverse=True)[1]
-    labels = rows.groups[treatment].labels
-    return _Sample(
-        columns[0],
-        columns[1],
-        columns[2],
-        coded[treatment] == place,
-        (labels[1 - place], labels[place]),
-        cells,
-        coded[clusters[0]] if clusters else None,
-        np.concatenate(positions),
-        sum(sizes),
-        sum(censuses, Census()),
-    )
-
-
-def _treated_place(treatment: str, levels: Levels, treated: Any) -> int:
-    if len(levels) != 2:
-        remedy = (
-            "Choose two with `subset`, or use `adjust`."
-            if len(levels) > 2
-            else "Give rows of both arms."
-        )
-        raise BetahatError(
-            f"The treatment `{treatment}` must have two values, and in the rows used it has "
-            f"{len(levels):,}: {listing(levels.labels, most=5)}. {remedy}"
-        )
-    if treated is None:
-        return 1
-    is_number = isinstance(treated, (int, float, np.number, np.bool_))
-    if str(treated) in levels.labels:
-        return levels.labels.index(str(treated))
-    place = int(
-        levels.codes(np.array([float(treated)]) if is_number else Labels.of(str(treated)))[0]
-    )
-    if place < 0:
-        raise BetahatError(
-            f"`{treatment}` is never {treated!r}. {suggestion(str(treated), levels.labels)}"
-        )
-    return place
-
-
 def _comparable(
-    sample: _Sample, chances: Array, bounds: tuple[float, float], on_treated: bool
+    sample: Sample, chances: Array, bounds: tuple[float, float], on_treated: bool
 ) -> tuple[Indices | slice, list[str], list[str]]:
     """The rows left after trimming and exact matching; then the warnings and notes so far."""
     notes, warnings = reading_notes(sample.whole.rows)
@@ -361,10 +223,15 @@ def _comparable(
             raise BetahatError(
                 f"The arm {label!r} has {counted(count, 'row')} to compare, and needs two. {remedy}"
             )
+        if sample.clusters is not None and not np.ptp(sample.clusters[keep & arm]):
+            raise BetahatError(
+                f"The arm {label!r} lies in one cluster, so the treatment's effect cannot be told "
+                "from that cluster's own. Each arm needs several clusters."
+            )
     return slice(None) if keep.all() else np.flatnonzero(keep), warnings, notes
 
 
-def _arm_fits(sample: _Sample, kept: Indices | slice, study: Study) -> list[Nuisance | None]:
+def _arm_fits(sample: Sample, kept: Indices | slice, study: Study) -> list[Nuisance | None]:
     """The outcome model of each arm, which must be able to predict for every target row."""
     rows, matrix = sample.for_outcome.rows, sample.for_outcome.matrix.take(kept)
     models: list[Nuisance | None] = [None, None]
@@ -406,19 +273,20 @@ def _std_error(
     influence: Any = model.influence(_among(n, kept, estimate.derivative))
     influence[kept] += estimate.influence
     if clusters is not None:
-        if (df := len(np.unique(clusters[kept])) - 1) < 1:
-            raise BetahatError("The rows are all in one cluster. Cluster by a finer column.")
+        df = len(np.unique(clusters[kept])) - 1
         influence, factor = np.bincount(clusters, influence), (df + 1) / df
     variance = factor * float(influence @ influence)
     plain = float(estimate.influence @ estimate.influence)
     if estimate.variance is not None:
         # The influences then give only the ratio that the fitted propensity and the clusters make.
-        variance = estimate.variance * (variance / plain if plain else 1)
+        # What the approximation misses would dilute the clusters' part, so that is never shrunk.
+        least = 0 if clusters is None else plain
+        variance = max(estimate.variance, least) * (variance / plain if plain else 1)
     return math.sqrt(variance), df
 
 
 def _title(
-    sample: _Sample,
+    sample: Sample,
     study: Study,
     treatment: str,
     method: str,
@@ -435,13 +303,7 @@ def _title(
             if sample.for_propensity.rows.design.terms
             else f"matching on {within}"
         )
-    errors = (
-        f"clustered by {clusters[0]}"
-        if clusters
-        else "Abadie–Imbens"
-        if method == "match"
-        else "robust"
-    )
+    errors = f"clustered by {clusters[0]}" if clusters else "robust"
     return (
         f"Effect of {treatment} ({sample.labels[1]} against {sample.labels[0]}) on "
         f"{sample.whole.rows.design.response}, averaged over {target}\n"
