@@ -151,3 +151,19 @@ def test_the_result_pickles_and_the_command_agrees(marketing, command):
     assert status == 0
     assert json.loads(printed) == pickle.loads(pickle.dumps(result)).to_dict()
     assert "mediator" in result.notes[-1]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + cause", "y ~ I(x > 0) + x + cause"])
+def test_a_term_as_the_exposure_leaves_its_column_a_covariate(formula):
+    data = cohort()
+    result = bh.adjust(formula, data, exposure="I(x > 0)")
+    fits = (bh.lm(f"y ~ I(x > 0){rest}", data) for rest in ("", " + x + cause"))
+    assert_allclose(result.table["estimate"][:2], [fit.table["estimate"][1] for fit in fits])
+    assert result.covariates["term"].to_list() == ["x", "cause"]
+
+
+def test_an_aliased_covariate_and_few_clusters_are_pointed_out():
+    with pytest.warns(bh.BetahatWarning, match=r"following from other columns: `I\(2 \* cause\)`"):
+        bh.adjust("y ~ x + cause + I(2 * cause)", cohort(), exposure="x")
+    few = bh.adjust("y ~ x + cause", cohort(), exposure="x", cluster="g", subset="g < 5")
+    assert any("only 5 clusters" in note for note in few.notes)

@@ -98,3 +98,10 @@ def test_the_command_agrees(marketing, command):
     assert status == 0
     expected = bh.sensitivity(bh.lm(formula, marketing), "radio", benchmark="TV")
     assert json.loads(printed) == expected.to_dict()
+
+
+def test_terms_are_found_however_they_are_spelled(data):
+    fit = bh.lm("y ~ d * x + I(z^2)", data)
+    result = bh.sensitivity(fit, "x:d", benchmark="I(z ** 2)")
+    assert result.term == "d:x"
+    assert result.bounds.height == 3

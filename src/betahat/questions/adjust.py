@@ -23,7 +23,8 @@ from betahat.model.lm import least_squares
 from betahat.model.prepare import column_or_expression, expand_on, prepare, reading_notes
 from betahat.model.rows import Batch, Rows
 from betahat.model.sandwich import Errors, estimate_covariance
-from betahat.questions.reformulate import distinct, with_terms
+from betahat.model.scarcity import few_clusters
+from betahat.questions.reformulate import columns_in, distinct, with_terms
 from betahat.questions.submodels import (
     Effect,
     Joint,
@@ -139,6 +140,8 @@ def adjust(
         )
     notes, warnings = reading_notes(rows)
     notes += census.notes()
+    if aliased := [rows.design.names[k] for k in np.flatnonzero(~solution.kept)]:
+        warnings.append(f"Left out for following from other columns: {listing(aliased, most=6)}.")
     covariates = [term for term in model.terms if not set(term) & set(variables)]
     if len(own) + len(covariates) < len(model.terms):
         notes.append(f"The effect of `{exposure}` varies with other terms: this is its average.")
@@ -153,6 +156,7 @@ def adjust(
     if strata is not None:
         sets.append(_within_strata(rows, variables, strata, len(names), cluster))
     both, *joints = jointly(rows, sets, cluster, census.used - solution.rank)
+    notes += few_clusters(both.df) if cluster else ()
     by_stratum = homogeneity = None
     if strata is not None:
         by_stratum, homogeneity = _strata_table(joints.pop(), rows, strata, names, level)
@@ -187,14 +191,17 @@ def _described(rows: Rows, exposure: str, variables: list[Node]) -> str:
 
 
 def _with_exposure(formula: Formula, exposure: str, source: Source) -> tuple[Formula, list[Node]]:
-    """The formula with the exposure's main effects, and the variables made from it alone."""
+    """The formula with the exposure's main effects, and its variables.
+
+    A column stands for every variable made from it alone. A term like I(age > 65) is just itself.
+    """
     node = column_or_expression("exposure", exposure, source)
-    columns = set(map(source.resolve, node.columns()))
-    if formula.response and columns & set(map(source.resolve, formula.response.columns())):
+    columns = columns_in(node, source)
+    if columns & columns_in(formula.response, source):
         raise BetahatError(f"`{exposure}` is in the response, so it cannot be the exposure.")
     variables = []
-    for variable in formula.variables:
-        used = set(map(source.resolve, variable.columns()))
+    for variable in formula.variables if node.form == "name" else ():
+        used = columns_in(variable, source)
         if used == columns:
             variables.append(variable)
         elif used > columns:

@@ -13,8 +13,9 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.data.source import as_names
 from betahat.display import Section
-from betahat.errors import BetahatError, check_fraction, suggestion
-from betahat.model.fit import Fit
+from betahat.errors import BetahatError, check_fraction
+from betahat.inference.names import Names
+from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled, estimate_table, t_quantile
 from betahat.wording import amount, listing, number, percent
 
@@ -105,7 +106,8 @@ def sensitivity(
         reduce: The share of the estimate to explain away.
         level: The confidence level; by default the fit's.
     """
-    if not isinstance(fit, Fit) or fit.model not in ("lm", "summary"):
+    check_fit(fit, "sensitivity")
+    if fit.model not in ("lm", "summary"):
         raise BetahatError("`sensitivity` holds for least squares only. Give it a fit from `lm`.")
     level = check_fraction("level", fit.level if level is None else level)
     reduce = 1.0 if reduce == 1 else check_fraction("reduce", reduce, 0.5)
@@ -155,12 +157,10 @@ def _robustness(f: float, critical: float) -> float:
 
 def _places(fit: Fit, name: str) -> list[int]:
     """The estimated columns of a coefficient or a term."""
-    known = {term.name: list(term.columns) for term in fit.design.terms}
-    known |= {column: [place] for place, column in enumerate(fit.design.names)}
-    if not isinstance(name, str) or name not in known:
-        raise BetahatError(f"The fit has no term `{name}`. {suggestion(str(name), known)}")
+    if not isinstance(name, str):
+        raise BetahatError(f"`term` takes one name, not a {type(name).__name__}.")
     kept = fit.coefficients.estimable
-    if not (places := [place for place in known[name] if kept[place]]):
+    if not (places := [place for place in Names(fit.design).select(name) if kept[place]]):
         raise BetahatError(f"`{name}` has no estimate, because it follows from other columns.")
     return places
 
