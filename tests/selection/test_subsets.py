@@ -80,6 +80,8 @@ def test_penguins_against_r(penguins):
     assert found.table["cp"][-1] == pytest.approx(11)
     assert found.table["rss"][found.chosen] == pytest.approx(found.best.rss)
     assert SEARCHED in found.best.notes
+    assert SEARCHED in found.best.update(cov="HC3").notes
+    assert SEARCHED not in found.best.update(data=penguins).notes
 
 
 def test_the_winner_keeps_the_rows_of_the_search(penguins):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +12,15 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.data.opening import Data
+from betahat.data.source import Source
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count, check_fraction, warn
 from betahat.formula.design import MOST_COLUMNS
 from betahat.formula.syntax import quote_name
+from betahat.formula.terms import Formula
 from betahat.linalg.reduced import Reduced
 from betahat.linalg.shift import Shift
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, Recipe
 from betahat.model.frame import Census
 from betahat.model.lm import lm
 from betahat.model.prepare import prepare, reading_notes
@@ -200,14 +203,14 @@ class Search:
         read = {node.code for node in (formula.response, *formula.variables) if node}
         lacking = [code for code in map(quote_name, missing) if code not in read]
         subset = both(rows.framing.subset, [f"!is.na({code})" for code in lacking])
-        fit = lm(formula, rows.source, **{**self.options, "subset": subset})
         note = SEARCHED
         if self.split is not None:
             note = (
                 f"A search chose these terms on {counted(outcome.census.used, 'other row')}, so "
                 "the tests and intervals are not biased by the choice."
             )
-        return replace(fit, caveats=(*fit.caveats, note))
+        options = {**self.options, "subset": subset}
+        return _chosen(note, formula, rows.source, **options)
 
     def result(self, title: str, leading: dict[str, pl.Series], outcome: Outcome) -> Selection:
         """The result, whose table starts with the `leading` columns."""
@@ -236,6 +239,19 @@ class Search:
         title += f", on {counted(n, 'row')}"
         terms = self.scope.names(chosen.terms)
         return Selection(title, table, notes, self.criterion, terms, outcome.winner, best, self)
+
+
+def _chosen(note: str, formula: Formula, data: Data, **options: Any) -> Fit:
+    """A fit with a note on its choice, which an `update` on the same data keeps."""
+    fit = lm(formula, data, **options)
+    again = partial(_again, note, fit.require_rows("A search").source)
+    return replace(fit, caveats=(*fit.caveats, note), recipe=Recipe(again, fit.options))
+
+
+def _again(note: str, source: Source, formula: Formula, data: Data, **options: Any) -> Fit:
+    return (
+        _chosen(note, formula, data, **options) if data is source else lm(formula, data, **options)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
