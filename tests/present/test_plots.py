@@ -68,7 +68,7 @@ def band_at(collection, x):
 
 def effect(data):
     return bh.treatment_effect(
-        "sales ~ TV + newspaper", data.with_columns(on=pl.col("radio") > 25), treatment="on"
+        "sales ~ TV + newspaper", data.with_columns(on=pl.int_range(pl.len()) % 2), treatment="on"
     )
 
 
@@ -88,6 +88,7 @@ RESULTS = {
     "stepwise": lambda f, d: (bh.stepwise(ADDITIVE, d), None, "criteria"),
     "cv": lambda f, d: (bh.cv(f), None),
     "rank": lambda f, d: (bh.rank(f, bh.lm(ADDITIVE, d)), None),
+    "table": lambda f, d: (bh.side_by_side(f, bh.lm(ADDITIVE, d)), None),
     "score": lambda f, d: (bh.score(f, d), None),
     "ridge": lambda f, d: (bh.ridge(ADDITIVE, d), None),
     "explore": lambda f, d: (bh.explore(d, by="region"), None, "correlations", "missing"),

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import polars as pl
 from cyclopts import Group, Parameter
 
 from betahat import display
+from betahat.cli.advice import as_typed
 from betahat.cli.opening import inputs
 from betahat.data.write import TABLE_SUFFIXES, check_not_input, write_table, write_text
 from betahat.errors import BetahatError
@@ -64,7 +66,7 @@ class Output:
             if not streamed:
                 write_table(file, [result.table])
             for note in result.notes:  # a table has no place for them
-                print("Note:", printable(note), file=sys.stderr)
+                print("Note:", printable(as_typed(note)), file=sys.stderr)
         elif self.output is None:
             print(self._text(result, ""))
         else:
@@ -82,10 +84,20 @@ class Output:
     def _text(self, result: Result, suffix: str) -> str:
         if self.json or suffix == ".json":
             return json.dumps(result.to_dict(), indent=2)
+        sections = list(map(_for_the_command_line, result.sections()))
+        notes = list(map(as_typed, result.notes))
         if suffix == ".html":
-            page = display.as_html(result.sections(), result.notes, _MOST_ROWS)
+            page = display.as_html(sections, notes, _MOST_ROWS)
             return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{page}'
-        return display.as_text(result.sections(), result.notes, _MOST_ROWS)
+        return display.as_text(sections, notes, _MOST_ROWS)
+
+
+def _for_the_command_line(section: display.Section) -> display.Section:
+    """A table's advice, with options spelled as they are typed."""
+    if not isinstance(section, pl.DataFrame) or section.schema.get("advice") != pl.String:
+        return section
+    advice = [text and as_typed(text) for text in section["advice"]]
+    return section.with_columns(pl.Series("advice", advice, pl.String))
 
 
 def stored(model: Saveable, path: Path | None) -> Saveable:

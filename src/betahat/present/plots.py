@@ -35,6 +35,7 @@ _KINDS: dict[str, dict[str, str]] = {
     "PathPrediction": {"predictions": "predictions:predictions"},
     "Test": {**_ESTIMATES, "distribution": "inference:null_distribution"},
     "OneSidedTest": _ESTIMATES,
+    "SideBySide": {"coefficients": "estimates:models"},
     "Anova": {"terms": "inference:anova"},
     "Region": {"ellipse": "inference:ellipse", **_ESTIMATES},
     "Bootstrap": {"draws": "inference:draws", **_ESTIMATES},

@@ -140,7 +140,7 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
 def _room(axes: Axes) -> tuple[int, int]:
     """How many letters fit along a panel's width and its height."""
     rows, columns = axes.get_gridspec().get_geometry()  # type: ignore[union-attr]
-    inches = (axes.figure.bbox.size / axes.figure.dpi - (0, 0.7)) / (columns, rows) - 0.55
+    inches = (np.array(axes.figure.bbox.size) / axes.figure.dpi - (0, 0.7)) / (columns, rows) - 0.55
     width, height = (max(int(length * _LETTERS_PER_INCH), 12) for length in inches)
     return width, height
 
@@ -178,7 +178,7 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> N
 
 def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: Any) -> Any:
     """A reference line across the panel."""
-    look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1.8} | look
+    look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1.8, **look}
     return axes.axhline(y or 0, **look) if x is None else axes.axvline(x, **look)
 
 
@@ -200,15 +200,23 @@ def name_columns(
     else:
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(places, [literal(name, 20, 1) for name in shown], **slant)
+        if isinstance(page := axes.figure, Figure):  # so that the panel keeps its height
+            page.set_figheight(page.get_figheight() + 0.025 * min(max(map(len, shown)), 20))
     axes.set_xlim(-0.6, len(names) - 0.4)
     axes.grid(False, axis="x")
 
 
+def excuse(axes: Axes, why: str) -> None:
+    """Say why a panel is empty."""
+    axes.set_xticks([])
+    axes.text(0.5, 0.5, why, transform=axes.transAxes, ha="center", size=9, color=GREY)
+
+
 def as_dates(axis: Axis) -> None:
     """Label an axis that counts days from 1970."""
-    locator = dates.AutoDateLocator(minticks=2, maxticks=6)
+    locator = dates.AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)
-    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def as_counts(axis: Axis) -> None:

@@ -73,7 +73,7 @@ def contours(result: Sensitivity) -> Figure:
     x, y = np.meshgrid(steps, steps)
     z, goal = result.adjusted(x, y), result.estimate * (1 - result.reduce)
     caption = f"Each curve is what the estimate, {number(result.estimate, 3)}, would become. "
-    caption += f"Beyond the orange one it has passed {amount(goal, 3)}."
+    caption += f"On the orange one it is {amount(goal, 3)}."
     figure, (axes,) = canvas.panels(heading(result), caption=caption, size=(6.5, 5.2))
     # Contours are spaced evenly along the diagonal, and labelled where they cross it.
     crossings = reach * np.linspace(0.12, 0.9, 7)
@@ -87,7 +87,8 @@ def contours(result: Sensitivity) -> Figure:
     for place, name in enumerate(dict.fromkeys(row["benchmark"] for row in bounds)):
         own = [row for row in bounds if row["benchmark"] == name]
         points = np.array([(row["r2_term"], row["r2_response"]) for row in own])
-        look = canvas.series(2 * place, marker=True) | {"marker": "Ds^"[place % 3]}
+        look = canvas.series(2 * place, marker=True)
+        look["marker"] = "Ds^"[place % 3]
         (line,) = axes.plot(*points.T, linestyle="", markeredgecolor=INK, clip_on=False, **look)
         entries.append((line, f"{', '.join(amount(row['strength']) for row in own)} × {name}"))
     for axis in (axes.xaxis, axes.yaxis):

@@ -17,7 +17,7 @@ from betahat.inference.grid import Grid
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import COLOURS, INK, RED, Figure
+from betahat.present.drawing.canvas import COLOURS, RED, Figure
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.results import t_quantile
 from betahat.wording import percent
@@ -55,6 +55,10 @@ def effects(
     fit: Fit, *, terms: str | Sequence[str] | None = None, level: float | None = None
 ) -> Figure:
     """The mean response along each predictor, at several values of one it interacts with."""
+    if fit.model == "summary":
+        raise BetahatError(
+            'A printout does not give the predictors\' ranges. Use the kind "coefficients".'
+        )
     predictors, level = Predictors(fit), level or fit.level
     names, cut = _chosen(predictors, terms)
     caption = f"With {percent(level)} confidence intervals.{_held(predictors)}{cut}"
@@ -175,8 +179,7 @@ def _finish(axes: Axes, predictors: Predictors, curves: list[Curve], title: str 
     elif predictors.kind(axis.name) == "date":
         canvas.as_dates(axes.xaxis)
     if all(np.isnan(curve.mean).all() for curve in curves):
-        words = "The data cannot separate this\nfrom the other predictors"
-        axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", size=9, color=INK)
+        canvas.excuse(axes, "The data cannot separate this\nfrom the other predictors")
 
 
 def _chosen(predictors: Predictors, terms: str | Sequence[str] | None) -> tuple[Sequence[str], str]:

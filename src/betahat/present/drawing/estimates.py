@@ -146,3 +146,28 @@ def coefficients(fit: Any, *, terms: str | Sequence[str] | None = None) -> Figur
     caption = f"{confidence(fit)} Each coefficient is per unit of its own column."
     title = f"Coefficients for {fit.design.response}"
     return dots(title, table["term"].to_list(), table, axis="Coefficient", caption=caption)
+
+
+def models(result: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+    """Several models' coefficients, with a row for each term and a mark for each model."""
+    every = result.table["term"].unique(maintain_order=True).to_list()
+    names, cut = canvas.first_few(
+        [every[j] for j in places_of(every, terms)], "terms", MOST_ROWS // 2
+    )
+    shown, fewer = canvas.first_few(result.names, "models", len(canvas.COLOURS))
+    figure, axes = rows_of(heading(result), names, confidence(result) + cut + fewer)
+    figure.set_figheight(figure.get_figheight() + 0.4 + 0.08 * len(shown) * len(names))
+    entries = []
+    for place, model in enumerate(shown):
+        own = result.table.filter(pl.col("model") == model, pl.col("term").is_in(names))
+        dodge = 0.7 * (place - (len(shown) - 1) / 2) / len(shown)
+        y, look = (
+            [names.index(term) + dodge for term in own["term"]],
+            canvas.series(place, marker=True),
+        )
+        axes.hlines(y, numbers(own["conf_low"]), numbers(own["conf_high"]), color=look["color"])
+        entries.append((axes.plot(numbers(own["estimate"]), y, linestyle="", **look)[0], model))
+    canvas.rule(axes, x=0)
+    canvas.legend(axes, entries)
+    canvas.label(axes, "Coefficient")
+    return figure

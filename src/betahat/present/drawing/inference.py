@@ -11,7 +11,7 @@ from scipy import special
 
 from betahat.errors import BetahatError
 from betahat.present.drawing import canvas, densities
-from betahat.present.drawing.canvas import BLUE, GREY, INK, RED, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, INK, RED, Figure, numbers
 from betahat.present.drawing.estimates import bars, heading, places_of
 from betahat.results import Test
 from betahat.wording import amount, p_clause, percent
@@ -99,7 +99,7 @@ def draws(result: Bootstrap, *, terms: str | Sequence[str] | None = None) -> Fig
             for end in ("conf_low", "conf_high"):
                 canvas.rule(axes, x=row[end], color=RED, linewidth=1.4)
         else:
-            axes.text(0.5, 0.5, "not estimable", transform=axes.transAxes, ha="center", color=GREY)
+            canvas.excuse(axes, "Not estimable")
         densities.without_heights(axes)
         canvas.label(axes, names[j])
     return figure

@@ -43,7 +43,7 @@ class Order:
         return Order(self.n + other.n, *map(Lottery.__add__, self._parts, other._parts))
 
     def points(self) -> tuple[Array, Array]:
-        """Normal scores, as R's `qqnorm`, and the values. Past 1,000, the crowded ones are thinned."""
+        """Normal scores, as R's `qqnorm`, and the values. A crowded middle is thinned."""
         n, (sample, lowest, highest) = self.n, (np.sort(part.values) for part in self._parts)
         ranks = np.arange(min(n, 1000))
         if n > 1000:

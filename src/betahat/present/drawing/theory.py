@@ -103,9 +103,12 @@ def prediction(result: Simulation) -> Figure:
         bar = axes.barh(places, part, 0.6, left, color=colour)
         entries.append((bar, column.replace("_", " ").capitalize()))
         left = left + part
+    if (unsplit := np.isnan(numbers(table["variance"]))).any():  # the lasso has no exact parts
+        part = np.where(unsplit, numbers(table["test_mse"]) - left, 0)
+        entries.append((axes.barh(places, part, 0.6, left, color=COLOURS[3]), "Bias and variance"))
+        left = left + part
     (marks,) = axes.plot(numbers(table["training_mse"]), places, "D", color=INK, markersize=4.5)
     write_beside(axes, [number(value) for value in numbers(table["test_mse"])])
-    axes.set_xlim(0, 1.05 * left.max() or 1)
     canvas.legend(axes, [*entries, (marks, "Training error")])
     canvas.label(axes, "Mean squared error")
     return figure
