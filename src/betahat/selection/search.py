@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -244,7 +244,7 @@ class Search:
 def _chosen(note: str, formula: Formula, data: Data, **options: Any) -> Fit:
     """A fit with a note on its choice, which an `update` on the same data keeps."""
     fit = lm(formula, data, **options)
-    again = partial(_again, note, fit.require_rows("A search").source)
+    again = update_wrapper(partial(_again, note, fit.require_rows("A search").source), lm)
     return replace(fit, caveats=(*fit.caveats, note), recipe=Recipe(again, fit.options))
 
 
