@@ -144,8 +144,10 @@ def data_and_fit(
     for place, (axes, curve, cloud) in enumerate(zip(panels, curves, clouds, strict=True)):
         cloud.draw(axes)
         if alike:
-            _band(axes, curve, curve.band(fit.error_variance(first, curve.mean)), 0.11)
-        _band(axes, curve, curve.band(), 0.35)
+            _band(
+                axes, curve, curve.band(fit.error_variance(first, curve.mean)), 0.11, cloud.binned
+            )
+        _band(axes, curve, curve.band(), 0.35, False)
         if curve.axis.levels:
             axes.hlines(curve.mean, curve.x - 0.35, curve.x + 0.35, color=RED, linewidth=1.8)
         else:
@@ -163,12 +165,14 @@ def _read_off(curve: Curve, x: Array) -> Array:
     return np.asarray(curve.mean[below] + (steps - below) * rise[below])
 
 
-def _band(axes: Axes, curve: Curve, band: tuple[Array, Array], alpha: float) -> None:
+def _band(axes: Axes, curve: Curve, band: tuple[Array, Array], alpha: float, edged: bool) -> None:
     x, low, high = curve.x, *band
     if curve.axis.levels:  # a box for each level, with a gap between
         x = (x[:, None] + [-0.35, 0.35, np.nan]).ravel()
         low, high = np.repeat(band, 3, axis=1)
     axes.fill_between(x, low, high, color=RED, alpha=alpha, linewidth=0, zorder=1.7)
+    if edged:  # a tint alone is lost on dark cells
+        axes.plot(x, low, x, high, color=RED, linewidth=1, linestyle="--")
 
 
 def _finish(axes: Axes, predictors: Predictors, curves: list[Curve], title: str = "") -> None:
@@ -186,8 +190,7 @@ def _chosen(predictors: Predictors, terms: str | Sequence[str] | None) -> tuple[
     names = [predictors.resolve(name) for name in as_names(terms)] or predictors.names
     if not names:
         raise BetahatError('This model has no predictors to draw. Use the kind "coefficients".')
-    shown, cut = canvas.first_few(list(dict.fromkeys(names)), "predictors")
-    return shown, cut and f"{cut} Choose others with terms."
+    return canvas.first_few(list(dict.fromkeys(names)), "predictors")
 
 
 def _held(predictors: Predictors) -> str:
