@@ -163,3 +163,13 @@ def test_an_instrumented_fit_has_only_wald_tests(marketing):
     assert table["sum_sq"].is_null().all()
     with pytest.raises(bh.BetahatError, match="do not add up"):
         bh.anova(fit, 1)
+
+
+@pytest.mark.parametrize("cov", ["CR1", "CR2"])
+def test_a_variance_that_is_only_rounding_error_gives_no_test(penguins, cov):
+    # Three clusters give two directions of variance, and the interaction takes both.
+    formula = "log(body_mass_g) ~ species*sex + flipper_length_mm"
+    result = bh.anova(bh.lm(formula, penguins, cluster="island", cov=cov))
+    statistics = dict(result.table.select("term", "statistic").rows())
+    assert np.isnan(statistics["sex"]) and statistics["flipper_length_mm"] > 0
+    assert "No test for `species` and `sex`" in result.notes[-1]

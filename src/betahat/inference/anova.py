@@ -187,7 +187,9 @@ def _apart_from(both: Departure, count: int, covariance: Covariance) -> Departur
     if covariance.classical or not count or not len(own.gaps):
         return own
     higher = Departure(both.directions[:count], both.gaps[:count])
-    if math.isnan(Covariance.wald(covariance, *higher)[0]):
+    # G clusters measure G − 1 directions. CR2 has one more, which is all but empty.
+    exhausted = covariance.df_varies and len(both.gaps) > covariance.df
+    if exhausted or math.isnan(Covariance.wald(covariance, *higher)[0]):
         return own._replace(gaps=own.gaps * np.nan)
     given, wanted = (covariance.spread(part.directions).T for part in (higher, own))
     slopes = np.linalg.lstsq(given, wanted)[0].T

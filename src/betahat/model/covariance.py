@@ -89,7 +89,9 @@ class Covariance:
         if not np.isfinite(covariance).all():
             return np.nan, self.df
         variances, axes = np.linalg.eigh(covariance)
-        if variances[0] <= _SINGULAR * variances[-1]:
+        # Every variance here may be rounding error, which shows only beside the whole covariance.
+        noise = _UNSEEN * (self.scale * np.linalg.norm(self.root)) ** 2
+        if variances[0] <= max(_SINGULAR * variances[-1], noise):
             return np.nan, self.df
         return float(((gaps @ axes) ** 2 / variances).mean()), self.df
 
