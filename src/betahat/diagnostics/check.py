@@ -121,7 +121,7 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
 
 
 def _errors(fit: Fit) -> Errors:
-    options, kind = fit.recipe.options if fit.recipe else {}, fit.covariance.name
+    options, kind = fit.options, fit.covariance.name
     serial = (options.get("lags"), options.get("time")) if kind == "HAC" else ()
     return Errors.of(kind, options.get("cluster"), *serial)
 

@@ -84,8 +84,7 @@ def influence(
         output: A CSV, TSV, Parquet or Arrow file to stream the rows to.
     """
     rows = least_squares_rows(fit, "influence")
-    options = fit.recipe.options if fit.recipe else {}
-    if options.get("correlation") or options.get("V") is not None:
+    if fit.options.get("correlation") or fit.options.get("V") is not None:
         raise BetahatError(
             "`influence` leaves out one row at a time, and this fit's rows are correlated. "
             "Use it on the `lm` fit, or refit without a group by `subset`."

@@ -102,7 +102,7 @@ def bootstrap(
 def _resampled_groups(fit: Fit) -> str | None:
     """The column whose groups are independent; None if the rows are. Other fits are refused."""
     fit.require_rows("`bootstrap`").source.require_memory("`bootstrap`")
-    options = fit.recipe.options if fit.recipe else {}
+    options = fit.options
     if fit.model == "iv":
         raise BetahatError(
             "`bootstrap` does not repeat the first stage of an instrumental-variables fit. "

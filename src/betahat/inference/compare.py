@@ -111,7 +111,7 @@ def _title(heading: str, reduced: Fit, full: Fit) -> str:
 
 
 def _options(fit: Fit) -> dict[str, Any]:
-    return dict(fit.recipe.options) if fit.recipe and fit.model == "gls" else {}
+    return dict(fit.options) if fit.model == "gls" else {}
 
 
 def _structure(fit: Fit) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.data.levels import case_twins
-from betahat.data.source import as_names
+from betahat.data.source import Source, as_names
 from betahat.data.summaries import Gathered
 from betahat.errors import BetahatError, check_choice, check_count, warn
 from betahat.linalg.lengths import RowLengths
@@ -22,6 +22,7 @@ from betahat.model.covariance import Covariance, SmallSample
 from betahat.model.cr2 import bias_reduced
 from betahat.model.meat import LEVERAGE_ONE, Meat, Scores, least_squares_scores
 from betahat.model.rows import Batch, Rows
+from betahat.model.scarcity import few_clusters
 from betahat.model.serial import default_lags, newey_west
 from betahat.wording import counted, listing
 
@@ -30,9 +31,7 @@ __all__ = [
     "KINDS",
     "LEVERAGE_ONE",
     "Errors",
-    "Scores",
     "estimate_covariance",
-    "least_squares_scores",
 ]
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC")
@@ -40,7 +39,6 @@ CLIPPED = (
     "The two-way clustered covariance had negative eigenvalues, which were set to zero. That "
     "happens with few clusters, or with fixed effects for them, and makes joint tests unreliable."
 )
-_FEW_CLUSTERS = 20
 _VANISHING = 1e-9
 _NO_VARIATION = (
     "There are no standard errors: the model fits each cluster's own mean, which leaves no "
@@ -93,6 +91,11 @@ class Errors(NamedTuple):
         """The columns besides the clusters that a row needs."""
         return as_names(self.time)
 
+    def check_source(self, source: Source) -> None:
+        """Refuse a stream, before any pass over it, if this covariance needs all the rows."""
+        if self.kind == "HAC":
+            source.require_memory("The Newey–West covariance")
+
 
 def estimate_covariance(
     errors: Errors, rows: Rows, solution: Solution, n: int, scores: Scores | None = None
@@ -111,11 +114,9 @@ def estimate_covariance(
     elif errors.kind == "CR1":
         covariance, clipped = _clustered(meat, errors.clusters)
         notes += clipped
-        if scores is None and covariance.df + 1 < _FEW_CLUSTERS:
-            notes.append(
-                f"With only {covariance.df + 1} clusters, these intervals tend to be too narrow."
-                + (' cov="CR2" corrects for that.' if len(errors.clusters) == 1 else "")
-            )
+        if scores is None:
+            remedy = ' cov="CR2" corrects for that.' if len(errors.clusters) == 1 else ""
+            notes += [note + remedy for note in few_clusters(covariance.df)]
     else:
         covariance = _heteroskedastic(meat, errors.kind)
     if errors.clusters and _vanishes(covariance, meat):
