@@ -336,6 +336,46 @@ def test_late_faults_in_a_long_file_are_found(saved, small_pieces):
     assert last["y"].to_list()[-2:] == [1200.5, None]
 
 
+def dated_table(rows=2000):
+    first = datetime.date(2020, 1, 1)
+    days = [first + datetime.timedelta(row % 900) for row in range(rows)]
+    return pl.DataFrame({"count": range(rows), "day": days, "y": np.arange(rows) + 0.5})
+
+
+def test_integers_and_dates_are_streamed_in_one_pass(saved, small_pieces, monkeypatch):
+    table, passes, chunks = dated_table(), [], delimited.Delimited._chunks
+    monkeypatch.setattr(delimited.Delimited, "_chunks", lambda f: passes.append(1) or chunks(f))
+    parts = open_file(saved(table.write_csv())).parts(table.columns)
+    assert_frame_equal(pl.concat(parts), table)
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "value"),
+    [
+        ("count", "2.5", 2.5),
+        ("count", "n/a", None),
+        ("count", "A7", bh.BetahatError),
+        ("count", "5%", bh.BetahatError),
+        ("count", "9" * 25, bh.BetahatError),
+        ("day", "31 Jan 2024", datetime.date(2024, 1, 31)),
+        ("day", "-", None),
+        ("day", "24-01-31", bh.BetahatError),
+        ("day", "2024-02-30", bh.BetahatError),
+        ("day", "soon", bh.BetahatError),
+    ],
+)
+def test_an_odd_cell_in_the_middle_of_a_stream(name, cell, value, saved, small_pieces):
+    table = dated_table().cast(pl.String)
+    path = saved(table.with_columns(table[name].scatter(1000, cell)).write_csv())
+    parts = open_file(path).parts([name])
+    if value is bh.BetahatError:
+        with pytest.raises(value, match=f"`{name}` has .* in line"):
+            list(parts)
+    else:
+        assert pl.concat(parts, how="vertical_relaxed")[name][1000] == value
+
+
 def test_a_clean_file_is_parsed_once(saved, monkeypatch, penguins):
     calls, scan = [], pl.scan_csv
     monkeypatch.setattr(pl, "scan_csv", lambda *a, **k: calls.append(a) or scan(*a, **k))

@@ -18,6 +18,7 @@ class DataFile(ABC):
             may add to them.
         cautions: Those of the notes that concern rows which might be data.
         size: About how many bytes its columns take in memory, to decide whether to stream it.
+        decimal: The decimal mark, if the file is text whose first rows show it.
     """
 
     path: str
@@ -25,6 +26,7 @@ class DataFile(ABC):
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
     size: int = 0
+    decimal: str | None = None
 
     @abstractmethod
     def whole(self, columns: Sequence[str]) -> pl.DataFrame:

@@ -16,11 +16,12 @@ from typing import IO, Any
 
 import polars as pl
 
-from betahat.data.formats.cells import Rule, Survey, decide
+from betahat.data.formats.cells import GAPS, Survey, decide
+from betahat.data.formats.dates import date_format, parse_dates
 from betahat.data.formats.dialect import find_encoding, find_separator, not_text, split_rows
 from betahat.data.formats.grid import LINE, Grid
 from betahat.data.formats.layout import FOOT_ROWS, SAMPLE_ROWS, Aside, Row, find_foot, find_layout
-from betahat.data.formats.numerals import is_number
+from betahat.data.formats.numerals import INTEGER, is_number
 from betahat.data.formats.options import Options, spelled
 from betahat.data.formats.streams import reading, shown, unpacked
 from betahat.errors import BetahatError
@@ -85,31 +86,65 @@ class Delimited(Grid):
         return pl.concat([self._converted(piece, columns) for piece in pieces])
 
     def parts(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        # Decimals are measurements, where a word is a mistake, so they need no pass in advance.
-        assumed = [n for n in columns if n not in self._rules and self._plain.get(n) is pl.Float64]
-        if self._stop is not None:  # a small file
-            assumed = []
+        assumed = self._assumed([name for name in columns if name not in self._rules])
         open_ = [name for name in columns if name not in self._rules and name not in assumed]
         self._settle(open_, self._pieces(open_))
         for piece in self._pieces(columns):
             settled = self._converted(piece, [name for name in columns if name not in assumed])
-            measured = {name: self._measurements(piece[name], piece[LINE]) for name in assumed}
             found = {
-                name: measured[name] if name in measured else settled[name] for name in columns
+                name: self._as_assumed(piece[name], piece[LINE], assumed[name])
+                if name in assumed
+                else settled[name]
+                for name in columns
             }
             yield pl.DataFrame(found) if found else settled
 
-    def _measurements(self, column: pl.Series, lines: pl.Series) -> pl.Series:
-        rule = Rule("number")
-        if column.dtype == pl.String:
-            survey, place = Survey(self._mark), self._place(column.name)
-            survey.add(pl.Series([0.5]), lines, self._options)  # as in the pieces before
-            survey.add(column, lines, self._options)
-            for cell, *_ in survey.shapes.values():
-                if not is_number(cell.text) and cell.text not in rule.missing:
-                    remedy = "Correct that cell, or leave it empty if it is missing."
-                    raise place.error(cell, "which is not a number", remedy)
-            rule = decide(survey, place, self._notation, self._options)
+    def _assumed(self, columns: Sequence[str]) -> dict[str, Survey]:
+        """The columns whose kind needs no pass in advance, each with what is known of it.
+
+        Among decimals or dates a word is a mistake. Integers may be codes that go on to take
+        letters, so they must be integers at the file's end too.
+        """
+        if self._stop is not None:  # a small file
+            return {}
+        integers = [name for name in columns if self._plain.get(name) is pl.Int64]
+        if integers and self._as_is and not (self._packing or self._loose):
+            tail = self._by_polars(self._without_foot(self._tail()), integers, 0, 0, typed=False)
+            ends = (
+                [] if tail is None else [tail[name].replace(list(GAPS), None) for name in integers]
+            )
+            integers = [end.name for end in ends if end.str.contains(f"^{INTEGER}$").all()]
+        else:
+            integers = []
+        surveys = {}
+        for name in columns:
+            if name in self._year_first:
+                example = pl.Series([self._year_first[name]])
+            elif name in integers or self._plain.get(name) is pl.Float64:
+                example = pl.Series([1], dtype=self._plain[name])
+            else:
+                continue
+            surveys[name] = Survey(self._mark)
+            surveys[name].add(example, pl.Series([self._layout.start]), self._options)
+        return surveys
+
+    def _as_assumed(self, column: pl.Series, lines: pl.Series, survey: Survey) -> pl.Series:
+        """A piece of a column, which must hold numbers or dates as the pieces before it did."""
+        place, dated = self._place(column.name), column.name in self._year_first
+        if dated and not self._options.missing:
+            dates = parse_dates(column, survey.date_formats(), "dmy")
+            # %Y would take the 24 of 24/01/31 for a year.
+            if dates.null_count() == column.null_count() and (dates.dt.year() > 999).all():
+                return dates
+        survey.add(column, lines, self._options)
+        rule = decide(survey, place, self._notation, self._options)
+        if not (rule.kind == "date" if dated else rule.numeric):
+            cells = [cell for cell, *_ in survey.shapes.values() if cell.text not in GAPS]
+            fits = date_format if dated else is_number
+            cell = next((cell for cell in cells if not fits(cell.text)), cells[-1])
+            fault = f"which is not a {'date' if dated else 'number'} like those before it"
+            raise place.error(cell, fault, "Correct that cell, or leave it empty if it is missing.")
+        self._set_aside(map(Aside, rule.notes))
         return rule.convert(column, self._options)
 
     # The file as pieces of UTF-8

@@ -36,6 +36,7 @@ class Grid(DataFile):
         body = [row for row in rows if row.line >= layout.start][:SAMPLE_ROWS]
         self._rules: dict[str, Rule] = {}
         self._plain: dict[str, type[pl.DataType]] = {}
+        self._year_first: dict[str, str] = {}  # a cell of each column of dates like 2024-01-31
         for name in options.text:
             if name not in layout.columns:
                 hint = suggestion(name, self.names)
@@ -50,7 +51,8 @@ class Grid(DataFile):
         self._notation = (
             Notation(options.decimal) if options.decimal else choose_notation(numbers, sep)
         )
-        self._mark = self._notation.mark or "."
+        self.decimal = self._notation.mark
+        self._mark = self.decimal or "."
         self._decided = self._notation.plain or self._mark == ","
         for name, cells in sample.items():
             self._guess(name, set(cells), sum(cell not in GAPS for cell in cells))
@@ -65,6 +67,8 @@ class Grid(DataFile):
         elif all(map(re.compile(PLAIN.replace(r"\.", f"[{self._mark}]")).fullmatch, filled)):
             if self._decided and not all(cell.lstrip("-+").isdigit() for cell in filled):
                 self._plain[name] = pl.Float64
+        elif all((date_format(cell) or "").startswith("%Y") for cell in filled):
+            self._year_first[name] = min(filled)
         elif count >= _ENOUGH_LABELS and not any(
             numeral(cell) or date_format(cell) or cell.lower() in BOOLEANS for cell in filled
         ):
