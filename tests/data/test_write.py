@@ -1,8 +1,10 @@
+import os
+
 import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.data.write import write_table
+from betahat.data.write import TABLE_SUFFIXES, write_table
 
 
 def test_no_cell_of_a_csv_is_a_spreadsheet_formula(tmp_path):
@@ -45,3 +47,11 @@ def test_a_path_that_is_no_path_is_refused(marketing):
     for write in (lambda: fit.save(None), lambda: fit.predict(marketing, output=3)):
         with pytest.raises(bh.BetahatError, match="path"):
             write()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_a_full_disk_is_named_in_every_format(suffix, marketing, tmp_path):
+    (path := tmp_path / f"out{suffix}").symlink_to("/dev/full")
+    with pytest.raises(bh.BetahatError, match="could not be written: No space"):
+        write_table(path, [marketing] * 20)

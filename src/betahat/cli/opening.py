@@ -21,7 +21,7 @@ def open_data(
     path = bh.example(data.removeprefix("example:")) if data.startswith("example:") else data
     files = open_files(path, **options)
     source = Stored(files, in_memory)
-    inputs.extend(source.files)
+    inputs.extend(["/dev/stdin"] if data == "-" else source.files)
     if scheduler is None:
         return source
     if in_memory or data == "-":

@@ -89,7 +89,10 @@ def write_table(path: PathLike, parts: Iterable[pl.DataFrame]) -> None:
                 files.append(Path(folder, f"{place}.arrow"))
                 part.write_ipc(files[-1])
             whole = pl.concat(map(pl.scan_ipc, files), how="vertical_relaxed", parallel=False)
-            (whole.sink_parquet if suffix == ".parquet" else whole.sink_ipc)(file)
+            try:
+                (whole.sink_parquet if suffix == ".parquet" else whole.sink_ipc)(file)
+            except pl.exceptions.ComputeError as error:  # how Parquet's writer reports a full disk
+                raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
 
 def _inert(table: pl.DataFrame) -> pl.DataFrame:

@@ -57,8 +57,11 @@ def archived(location: str) -> list[str]:
 def spool(stream: IO[bytes]) -> str:
     """A copy, kept until the process ends, of what can be read only once."""
     import shutil
+    import signal
     import tempfile
 
+    if hasattr(signal, "siginterrupt"):  # Polars has a blocked read resume after Ctrl-C
+        signal.siginterrupt(signal.SIGINT, True)
     with tempfile.NamedTemporaryFile(prefix="betahat-", delete=False) as copy:
         atexit.register(_remove, copy.name)
         shutil.copyfileobj(stream, copy)
