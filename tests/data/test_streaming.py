@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import dask
 import dask.dataframe as dd
@@ -11,7 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import betahat as bh
-from betahat.data import stored
+from betahat import progress
+from betahat.data import cluster, stored
 
 FORMULA = "y ~ g * scale(x) + ns(z, df=3) + poly(w, 2) + factor(k)"
 
@@ -114,13 +116,44 @@ def test_dask_without_a_cluster(data):
         assert_as_in_memory(partitioned(data).astype({"g": "category"}), data)
 
 
-@pytest.mark.xdist_group("cluster")
+def test_a_part_that_dask_cannot_read_is_the_users_mistake(tmp_path):
+    (tmp_path / "a.csv").write_text("y,x\n1,1\n2,3\n4,4\n")
+    (tmp_path / "b.csv").write_text("y,x\n1,oops\n")
+    with pytest.raises(bh.BetahatError, match="oops"):
+        bh.lm("y ~ x", dd.read_csv(tmp_path / "*.csv"))
+
+
+def test_a_decimal_comma_in_one_part_holds_for_the_others(tmp_path):
+    (tmp_path / "a.tsv").write_text("y\tx\n1,5\t1.200\n2,25\t3.400\n")
+    (tmp_path / "b.tsv").write_text("y\tx\n1\t1.300\n2\t3.500\n")
+    assert bh.read(tmp_path)["x"].to_list() == [1200, 3400, 1300, 3500]
+
+
+def test_a_scheduler_without_workers_is_not_waited_for(command, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 2)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as idle:
+        address = idle.scheduler_address
+        status, _, error = command("fit", "example:marketing", "sales ~ TV", "--scheduler", address)
+    assert status == 2 and "dask worker" in error
+
+
+def test_progress_shows_only_on_a_terminal(data, streamed, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
+    monkeypatch.setenv("TERM", "xterm")
+    bh.lm("y ~ x", streamed(data))
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    bh.lm("y ~ x", streamed(data))
+    output, shown = capsys.readouterr()
+    assert not output and "3,000 rows" in shown
+
+
 class TestOnTwoWorkers:
     @pytest.fixture(scope="class")
     @staticmethod
     def client():
         options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
             yield client
 
     def test_the_answers_are_the_in_memory_ones(self, client, data):
@@ -135,6 +168,11 @@ class TestOnTwoWorkers:
         arguments = ("fit", streamed(data), "y ~ g + x", "--cluster", "site")
         expected = command(*arguments, "--in-memory")
         assert command(*arguments, "--scheduler", client.scheduler.address) == expected
+
+    def test_notes_on_reading_come_back_from_the_workers(self, client, data, streamed, command):
+        folder = streamed(data.with_columns(share=pl.format("{}%", "k")), 2, "csv")
+        output = command("fit", folder, "y ~ share", "--scheduler", client.scheduler.address)[1]
+        assert "read as fractions" in output
 
     def test_a_worker_killed_in_mid_fit(self, client, data, tmp_path):
         def die_once(part):

@@ -6,6 +6,7 @@ import copy
 import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -36,11 +37,19 @@ def connect(address: str) -> Any:
     from distributed import Client
 
     try:
-        return Client(address, timeout=_CONNECT_SECONDS)
+        client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError):
         raise BetahatError(
             f"No Dask scheduler answers at `{address}`. Start one with `dask scheduler`."
         ) from None
+    try:
+        client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+    except TimeoutError:
+        client.close()
+        raise BetahatError(
+            f"The Dask scheduler has no workers. Start one with `dask worker {address}`."
+        ) from None
+    return client
 
 
 class Cluster(Source):
@@ -82,9 +91,15 @@ class Cluster(Source):
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Cluster:
         chosen = copy.copy(self)
         chosen._keep, chosen._columns = keep, self.columns_for([*names, *keep])
-        if not self._lengths:
+        if isinstance(self._data, list):
+            # The files come back knowing their columns' types, and with their notes.
+            parts, count = self._partitions(chosen._columns), not self._lengths
+            found = _values(*(delayed(_examined)(part, chosen._columns, count) for part in parts))
+            self._data[:] = [file for file, _ in found]
+            self._lengths += [length for _, length in found if count]
+        elif not self._lengths:
             one = chosen._columns[:1]
-            self._lengths += compute(
+            self._lengths += _values(
                 *(delayed(_length)(part, one) for part in self._partitions(one))
             )
         chosen.height = sum(self._lengths)
@@ -95,7 +110,7 @@ class Cluster(Source):
         """From the first partition that has a value in every column, or else from them all."""
         parts = self._partitions(self._columns)
         samples = (
-            delayed(_sample)(part, self._columns).compute()
+            _values(delayed(_sample)(part, self._columns))[0]
             for part, length in zip(parts, self._lengths, strict=True)
             if length or (part is parts[0] and not self.height)
         )
@@ -117,7 +132,7 @@ class Cluster(Source):
         with progress("Reading", self.height, "rows") as advance:
             for start in range(0, len(leaves), _PARTITIONS_AT_ONCE):
                 some = slice(start, start + _PARTITIONS_AT_ONCE)
-                for results in compute(*leaves[some]):
+                for results in _values(*leaves[some]):
                     yield from pickle.loads(results)
                 advance(sum(self._lengths[some]))
 
@@ -133,10 +148,27 @@ class Cluster(Source):
                 for i in range(0, len(level), _FAN_IN)
             ]
         with progress("Reading", self.height, "rows") as advance:
-            return pickle.loads(_compute(level[0], leaves, self._lengths, advance))
+            return pickle.loads(_counting(level[0], leaves, self._lengths, advance))
 
 
-def _compute(
+@contextmanager
+def _running() -> Iterator[None]:
+    """Dask reads a DataFrame's files only now, so this is where their faults show."""
+    try:
+        yield
+    except BetahatError:
+        raise
+    except (ValueError, OSError) as error:
+        raise BetahatError(f"The Dask DataFrame cannot be computed: {error}") from error
+
+
+@_running()
+def _values(*tasks: Any) -> tuple[Any, ...]:
+    return compute(*tasks)
+
+
+@_running()
+def _counting(
     root: Any, leaves: list[Any], lengths: list[int], advance: Callable[[float], None]
 ) -> bytes:
     """The root's value, counting each leaf's rows as it finishes."""
@@ -163,6 +195,11 @@ def _pieces(partition: Any, columns: Sequence[str], number: int = 0) -> Iterator
 
 def _length(partition: Any, columns: Sequence[str]) -> int:
     return sum(piece.table.height for piece in _pieces(partition, columns))
+
+
+def _examined(file: DataFile, columns: Sequence[str], count: bool) -> tuple[DataFile, int]:
+    next(file.parts(columns))
+    return file, _length(file, columns[:1]) if count else 0
 
 
 def _sample(partition: Any, columns: Sequence[str]) -> list[Table]:

@@ -60,7 +60,12 @@ class Lazy(stored.Stored):
         self._query = _Query(frame)
         super().__init__([self._query])
 
-    def _load_if_small(self, columns: Sequence[str]) -> pl.DataFrame | None:
+    def require_memory(self, purpose: str) -> None:
+        if self.in_memory and self._load(self.names[:1]) is None:
+            self.in_memory = False
+        super().require_memory(purpose)
+
+    def _load(self, columns: Sequence[str]) -> pl.DataFrame | None:
         most = stored.MOST_LOADED // (32 * len(columns))
         frame = self._query.first(columns, most + 1)
         return frame if frame.height <= most else None

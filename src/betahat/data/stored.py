@@ -58,7 +58,7 @@ class Watched(DataFile):
         self.location = os.path.abspath(path) if os.path.isfile(path) else None
         self._stamp = self._now()
         self._file = open_file(self.location or path, **options)
-        self.names, self.size = self._file.names, self._file.size
+        self.names, self.size, self.decimal = self._file.names, self._file.size, self._file.decimal
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -97,6 +97,9 @@ class Watched(DataFile):
 def open_files(path: str | os.PathLike[str], **options: Any) -> list[DataFile]:
     """The files at `path`, which must have the same columns. `options` are those of `read`."""
     files: list[DataFile] = [Watched(name, **options) for name in list_files(path)]
+    if any(file.decimal == "," for file in files):  # then 1.200 is in thousands in every part
+        options["decimal"] = ","
+        files = [file if file.decimal else Watched(file.path, **options) for file in files]
     for file in files[1:]:
         if odd := set(file.names) ^ set(files[0].names):
             raise BetahatError(
@@ -138,24 +141,24 @@ class Stored(Source):
     _head: Block
 
     def __init__(self, files: Sequence[DataFile], in_memory: bool = False) -> None:
-        self.read_from, self._must_load = files, in_memory
-        self.names, self.kinds = files[0].names, {}
+        self.read_from, self.names, self.kinds = files, files[0].names, {}
+        self.in_memory = in_memory or sum(file.size for file in files) <= MOST_LOADED
         self._keep: Sequence[str] = ()
         self._columns: list[str] = []
         self._counted: list[int] = []  # the number of rows, once any pass has reached the end
 
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
         columns = self.columns_for([*names, *keep])
-        if self.in_memory and (frame := self._load_if_small(columns)) is not None:
+        if self.in_memory and (frame := self._load(columns)) is not None:
             return _Loaded(self.read_from, frame).select(names, keep)
         stream = copy.copy(self)
         stream.in_memory, stream._keep, stream._columns = False, keep, columns
         stream._head, stream.kinds = preview(pieces_of(self.read_from, columns), names, keep)
         return stream
 
-    def _load_if_small(self, columns: Sequence[str]) -> pl.DataFrame | None:
-        small = sum(file.size for file in self.read_from) <= MOST_LOADED
-        return load(self.read_from, columns) if small or self._must_load else None
+    def _load(self, columns: Sequence[str]) -> pl.DataFrame | None:
+        """The columns, or None if they prove too long to hold."""
+        return load(self.read_from, columns)
 
     def head(self, size: int) -> Block:
         return first_rows(self._head, size)

@@ -16,7 +16,7 @@ from betahat.formula.design import Design
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.lm import fit_rows, with_caveats
 from betahat.model.prepare import prepare, united_levels
 from betahat.model.support import Extent, Support
@@ -31,7 +31,7 @@ def add_rows(fit: Fit, data: Data, *, subset: str | None = None) -> Fit:
 
     Means and knots stay as first learned, and so does the fit's `subset` unless another is given.
     """
-    _check_mergeable(fit)
+    _check_mergeable(fit, "add_rows")
     design, weights = fit.design, fit.weights.code if fit.weights else None
     subset = subset or fit.subset
     rows = prepare(design.formula, data, weights=weights, subset=subset, extending=design)
@@ -48,13 +48,14 @@ def merge(*fits: Fit) -> Fit:
     if len(fits) < 2:
         raise BetahatError("Give at least two fits to merge, as merge(a, b).")
     for fit in fits:
-        _check_mergeable(fit)
+        _check_mergeable(fit, "merge")
         _check_alike(fits[0], fit)
     return with_caveats(_merged(fits), [])
 
 
-def _check_mergeable(fit: Fit) -> None:
-    if not isinstance(fit, Fit) or fit.model != "lm" or not fit.covariance.classical:
+def _check_mergeable(fit: Fit, function: str) -> None:
+    check_fit(fit, function)
+    if fit.model != "lm" or not fit.covariance.classical:
         raise BetahatError(
             "Only fits by `lm` with the classical covariance can be merged or extended: any other "
             "needs the old rows' new residuals. Fit all the rows together instead."
