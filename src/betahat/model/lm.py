@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.opening import Data
+from betahat.data.opening import Data, as_source
 from betahat.errors import BetahatError, check_fraction
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import CrossProducts, Matrix
@@ -59,8 +59,10 @@ def lm(
     recipe = Recipe(lm, options | {"lags": lags, "time": time, "level": level})
     errors = Errors.of(cov, cluster, lags, time)
     level = check_fraction("level", level)
+    source = as_source(data)
+    errors.check_source(source)
     rows = prepare(
-        formula, data, weights=weights, subset=subset, groups=errors.clusters, extra=errors.extra
+        formula, source, weights=weights, subset=subset, groups=errors.clusters, extra=errors.extra
     )
     return with_caveats(*fit_rows(rows, errors, level=level, recipe=recipe, subset=subset))
 
