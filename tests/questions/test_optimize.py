@@ -108,6 +108,7 @@ def test_an_indefinite_surface_is_best_at_the_right_corner():
         ({"extrapolate": True}, "without limit"),
         ({"over": ["TV", "raido"]}, "Did you mean `radio`"),
         ({"over": "region"}, "not an amount"),
+        ({"seed": -1}, "`seed` must be"),
         ({"objective": "profit - TV"}, "neither the response"),
         ({"over": "TV", "at": {"radio": 500}}, "outside the data"),
     ],
@@ -116,3 +117,40 @@ def test_impossible_requests_say_what_to_do(options, message, marketing):
     fit = bh.lm("sales ~ TV + radio + region", marketing)
     with pytest.raises(bh.BetahatError, match=message):
         bh.optimize(fit, **{"over": ["TV", "radio"]} | options)
+
+
+def test_a_log_that_runs_away_at_zero_has_no_optimum(marketing):
+    fit = bh.lm("sales ~ log(TV) + radio", marketing)
+    options = {"over": ["TV", "radio"], "total": 80, "minimize": True}
+    with pytest.raises(bh.BetahatError, match="keeps improving as `TV` nears 0"):
+        bh.optimize(fit, **options, extrapolate=True)
+    assert any("keep improving" in note for note in bh.optimize(fit, **options).notes)
+    bounded = bh.optimize(fit, **options, extrapolate=True, bounds={"TV": np.array([1e-7, 80])})
+    assert bounded.allocation["TV"] == 1e-7
+
+
+@pytest.mark.parametrize("extrapolate", [False, True])
+def test_shares_can_move_only_within_their_total(extrapolate, marketing):
+    shares = marketing.with_columns(pl.col(CHANNELS) / pl.sum_horizontal(CHANNELS))
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.lm("sales ~ TV + radio + newspaper", shares)
+    best = bh.optimize(fit, over=CHANNELS, total=1, extrapolate=extrapolate)
+    assert best.value >= np.max(fit.fitted) - 1e-9
+    with pytest.raises(bh.BetahatError, match="give it as `total`"):
+        bh.optimize(fit, over=CHANNELS, extrapolate=extrapolate)
+
+
+def test_a_limit_that_is_reached_through_the_total_is_named(marketing):
+    fit = bh.lm("sales ~ TV + radio", marketing)
+    for total in marketing["TV"].min() + np.array([20.1, 25.3, 30.7]):
+        best = bh.optimize(fit, over=["TV", "radio"], total=total)
+        if best.allocation["TV"] == pytest.approx(marketing["TV"].min()):
+            assert "the smallest in the data" in best.notes[0]
+        else:
+            assert "as unusual as any" in best.notes[0]
+
+
+def test_a_variable_may_be_named_like_a_column_of_the_surface(marketing):
+    fit = bh.lm("sales ~ objective", marketing.rename({"TV": "objective"}))
+    surface = bh.optimize(fit, over="objective").surface
+    assert surface.columns == ["objective", "objective_", "extrapolation"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,20 +12,19 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.data.source import as_names
 from betahat.display import Section
-from betahat.errors import BetahatError, check_choice, check_fraction
+from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.inference.axes import Axis, Predictors, as_number
-from betahat.inference.names import check_fit
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.questions.causes import causal_note
-from betahat.questions.maximum import Region, maximize
+from betahat.questions.headings import unused
 from betahat.questions.objective import Objective, held_values
+from betahat.questions.problem import Problem, Unbounded
 from betahat.results import Result
 from betahat.wording import amount, listing, percent
 
 MOST_VARIABLES = 50
-# Where nothing bounds a variable, the search stops this many data ranges away.
-_FAR = 1e4
-_GRID = 61
+# The surface's points along each axis, for one variable and for two.
+_CURVE_POINTS, _GRID_POINTS = 372, 61
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,19 +122,22 @@ def optimize(
     check_fit(fit, "optimize")
     level = check_fraction("level", level)
     sign = -1 if check_choice("minimize", minimize, (False, True)) else 1
+    extrapolate = check_choice("extrapolate", extrapolate, (False, True))
+    seed = check_count("seed", seed, 0)
     total = None if total is None else as_number("total", total)
     predictors = Predictors(fit, fit.design.predictors)
     names = _chosen(predictors, over)
     held = held_values(predictors, names, at)
     goal = Objective(fit, names, held, objective)
-    search = _Search(predictors, names, goal, sign, total, predictors.keyed("bounds", bounds), seed)
+    problem = Problem.of(predictors, names, goal, sign=sign, total=total, bounds=bounds, seed=seed)
     if not extrapolate:
         _check_held(predictors, held)
-    point = search.unguarded() if extrapolate else search.guarded()
+    point = problem.unguarded() if extrapolate else problem.guarded()
     prediction = fit.predict(goal.row(point), level=level, scale=scale)
+    # The interval of the mean, on the model's scale, is carried through the objective.
     eta = fit.predict(goal.row(point), level=level).table["estimate", "conf_low", "conf_high"]
     value, *ends = goal.of_means(np.tile(point, (3, 1)), eta.to_numpy()[0]).tolist()
-    notes = [*search.limits(point, extrapolate), *prediction.notes]
+    notes = [*_limits(problem, point, extrapolate), *prediction.notes]
     if held:
         settings = (f"`{name}` at {axis.labels[0]}" for name, axis in held.items())
         notes.append(f"This holds {listing(settings, quote='')}. Choose other values with `at`.")
@@ -150,7 +151,7 @@ def optimize(
         {name: given for name, given in goal.row(point).items() if name in held},
         tuple(zip(names, point.tolist(), strict=True)),
         goal.response if prediction.scale == "response" else fit.design.response,
-        search.surface(point),
+        _surface(problem, point),
         prediction.table,
         (*notes, causal_note(fit, names)),
     )
@@ -187,178 +188,86 @@ def _spelled(allocation: Mapping[str, float]) -> str:
     )
 
 
-class _Search:
-    """One problem, solved within the data's support or without that guard."""
+def _binding(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
+    """The limits that the answer has reached."""
+    limits = {"its lower bound": problem.bounds.low, "its upper bound": problem.bounds.high}
+    if not extrapolate:
+        limits["the smallest in the data"], limits["the largest in the data"] = problem.seen
+    for j, (name, x) in enumerate(zip(problem.names, point, strict=True)):
+        slack = 1e-9 * problem.scale[j]
+        if reached := [what for what, ends in limits.items() if abs(x - ends[j]) <= slack]:
+            yield f"`{name}` is at {amount(x)}, {reached[0]}"
+    if not extrapolate and problem.unusualness(point) > 1 - 1e-5:
+        yield "the combination is as unusual as any in the data"
 
-    def __init__(
-        self,
-        predictors: Predictors,
-        names: list[str],
-        goal: Objective,
-        sign: int,
-        total: float | None,
-        bounds: Mapping[str, Any],
-        seed: int,
-    ) -> None:
-        self._names, self._goal, self._sign, self._total, self._seed = (
-            names,
-            goal,
-            sign,
-            total,
-            seed,
+
+def _assumed(problem: Problem, point: Array) -> str:
+    """Where the model must still hold for a point to be trusted; nothing if within the data."""
+    beyond = []
+    for name, x, low, high in zip(problem.names, point, *problem.seen, strict=True):
+        if x > high:
+            times = f"{amount(x / high, 2)} times" if x > 1.1 * high > 0 else "above"
+            beyond.append(f"`{name}` {times} the largest seen ({amount(high)})")
+        elif x < low:
+            beyond.append(f"`{name}` below the smallest seen ({amount(low)})")
+    if beyond:
+        return f"with {listing(beyond, quote='')}"
+    unusual = problem.unusualness(point) > 1 + 1e-8
+    return "for a combination unlike any in the data" if unusual else ""
+
+
+def _declined(problem: Problem, point: Array) -> Iterator[str]:
+    """What the answer would have been without the guard, if that is better."""
+    try:
+        free = problem.unguarded()
+    except Unbounded:
+        yield f"Beyond the data, the model lets `{problem.goal.label}` keep improving."
+        return
+    except BetahatError:  # the model has too few predictions out there to compare with
+        return
+    here, there = problem.goal(np.array([point, free]))[0]
+    if problem.sign * (there - here) > 1e-9 * abs(here) and (assumed := _assumed(problem, free)):
+        yield (
+            "Unguarded (extrapolate=True), the model would choose "
+            f"{_spelled(dict(zip(problem.names, free, strict=True)))} and promise "
+            f"{amount(there)}. That assumes it still holds {assumed}."
         )
-        self._most_leverage = predictors.fit.support.leverage
-        self._seen_low, self._seen_high, self._mean, _ = np.transpose(
-            [*map(predictors.extent, names)]
-        )
-        self._range = np.where(
-            self._seen_high > self._seen_low, self._seen_high - self._seen_low, 1
-        )
-        self._low = np.where((self._seen_low < 0) & (total is None), -np.inf, 0.0)
-        self._high = np.full(len(names), np.inf)
-        for name, pair in bounds.items():
-            if name not in names or not isinstance(pair, (tuple, list)) or len(pair) != 2:
-                raise BetahatError(
-                    f"`bounds` takes (least, greatest) for variables in `over`: see `{name}`."
-                )
-            for ends, end, far in zip(
-                (self._low, self._high), pair, (-np.inf, np.inf), strict=True
-            ):
-                ends[names.index(name)] = far if end in (None, far) else as_number(name, end)
-        self._check_room(self._low, self._high, "The bounds", "Change `total` or `bounds`.")
 
-    def _check_room(self, low: Array, high: Array, what: str, remedy: str) -> None:
-        if (low > high).any():
-            name = self._names[int((low > high).argmax())]
-            raise BetahatError(f"{what} leave no value for `{name}`. {remedy}")
-        least, most, total = math.fsum(low), math.fsum(high), self._total
-        if total is not None and not least - 1e-12 * abs(total) <= total <= most + 1e-12 * abs(
-            total
-        ):
-            limit = f"at least {amount(least)}" if total < least else f"at most {amount(most)}"
-            raise BetahatError(f"{what} allow a total of {limit}, not {amount(total)}. {remedy}")
 
-    def _region(self, low: Array, high: Array) -> Region:
-        if (total := self._total) is not None:
-            low, high = (
-                np.maximum(low, np.minimum(total - (high.sum() - high), high)),
-                np.minimum(high, np.maximum(total - (low.sum() - low), low)),
-            )
-        return Region(low, high, total, self._mean, self._range)
+def _limits(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
+    if binding := "; ".join(_binding(problem, point, extrapolate)):
+        yield f"What limits the answer: {binding}."
+    if not extrapolate:
+        yield from _declined(problem, point)
+    elif assumed := _assumed(problem, point):
+        yield f"This assumes that the model still holds {assumed}."
 
-    def _inside(self) -> tuple[Array, Array]:
-        return np.maximum(self._low, self._seen_low), np.minimum(self._high, self._seen_high)
 
-    def guarded(self) -> Array:
-        remedy = "Change `total`, `bounds` or `at`, or go beyond the data with extrapolate=True."
-        self._check_room(*self._inside(), "The data's ranges and the bounds", remedy)
+def _surface(problem: Problem, point: Array) -> pl.DataFrame:
+    """The objective on a grid through the optimum, in the variables with the largest amounts."""
+    bounds, seen = problem.bounds, problem.seen
+    low, high = np.minimum(seen.low, point), np.maximum(seen.high, point)
+    largest = np.argsort(-np.abs(point), kind="stable")
+    axes, rest = np.sort(largest[:2]), None
+    if problem.total is not None and len(point) > 1:
+        # Up to three variables share what they have now, and the last takes what is left.
+        sharing = np.sort(largest[:3])
+        axes, rest = sharing[:-1], sharing[-1]
+        low = np.where(np.isinf(bounds.low), low, bounds.low)
+        high = low + (point - low)[sharing].sum()
+    steps = _CURVE_POINTS if len(axes) == 1 else _GRID_POINTS
+    lines = [np.linspace(low[j], high[j], steps) for j in axes]
+    grid = np.stack(np.meshgrid(*lines)).reshape(len(axes), -1)
+    points = np.tile(point, (grid.shape[1], 1))
+    points[:, axes] = grid.T
+    if rest is not None:
+        points[:, rest] -= points.sum(axis=1) - point.sum()
 
-        def surface(points: Array) -> tuple[Array, Array]:
-            values, leverage = self._goal(points)
-            return self._sign * values, 1 + 1e-9 - leverage / (self._most_leverage or np.nan)
-
-        if (point := maximize(surface, self._region(*self._inside()), self._seed)) is None:
-            raise BetahatError(f"No allowed combination is like any in the data. {remedy}")
-        return point
-
-    def unguarded(self) -> Array:
-        far = _FAR * (self._range + abs(self._total or 0))
-        low = np.where(np.isinf(self._low), np.minimum(self._mean, self._high) - far, self._low)
-        high = np.where(np.isinf(self._high), np.maximum(self._mean, self._low) + far, self._high)
-
-        def surface(points: Array) -> tuple[Array, Array]:
-            return self._sign * self._goal(points)[0], np.ones(len(points))
-
-        if (point := maximize(surface, self._region(low, high), self._seed)) is None:
-            raise BetahatError("The model has no prediction within the bounds. Change them.")
-        away = np.isinf(np.where(point > self._mean, self._high, self._low))
-        if (away := away & (np.abs(point - self._mean) > far / 10)).any():
-            raise BetahatError(
-                f"`{self._goal.label}` improves without limit in `{self._names[away.argmax()]}`. "
-                "Give `total` or `bounds`."
-            )
-        return point
-
-    def limits(self, point: Array, extrapolate: bool) -> Iterator[str]:
-        """Which limits bind, and what the answer without the guard takes on trust."""
-        binding = []
-        for j, name in enumerate(self._names):
-            reasons = {
-                self._seen_high[j]: "the largest in the data",
-                self._seen_low[j]: "the smallest in the data",
-            }
-            reasons = {} if extrapolate else reasons
-            reasons |= {self._high[j]: "its upper bound", self._low[j]: "its lower bound"}
-            if point[j] in reasons:
-                binding.append(f"`{name}` is at {amount(point[j])}, {reasons[point[j]]}")
-        if not extrapolate and self._goal(point[None])[1][0] > self._most_leverage * (1 - 1e-5):
-            binding.append("the combination is as unusual as any in the data")
-        if binding:
-            yield f"What limits the answer: {'; '.join(binding)}."
-        if extrapolate:
-            if assumed := self._assumptions(point):
-                yield f"This assumes that the model still holds {assumed}."
-        else:
-            yield from self._compared(point)
-
-    def _compared(self, point: Array) -> Iterator[str]:
-        try:
-            free = self.unguarded()
-        except BetahatError:
-            yield f"Beyond the data, the model lets `{self._goal.label}` improve without limit."
-            return
-        here, there = self._goal(np.array([point, free]))[0]
-        if self._sign * (there - here) > 1e-9 * abs(here) and (assumed := self._assumptions(free)):
-            yield (
-                "Unguarded (extrapolate=True), the model would choose "
-                f"{_spelled(dict(zip(self._names, free, strict=True)))} and promise "
-                f"{amount(there)}. That assumes it still holds {assumed}."
-            )
-
-    def _assumptions(self, point: Array) -> str:
-        beyond = []
-        for name, x, low, high in zip(
-            self._names, point, self._seen_low, self._seen_high, strict=True
-        ):
-            if x > high:
-                times = f"{amount(x / high, 2)} times" if x > 1.1 * high > 0 else "above"
-                beyond.append(f"`{name}` {times} the largest seen ({amount(high)})")
-            elif x < low:
-                beyond.append(f"`{name}` below the smallest seen ({amount(low)})")
-        if beyond:
-            return f"with {listing(beyond, quote='')}"
-        unusual = self._goal(point[None])[1][0] > self._most_leverage * (1 + 1e-8)
-        return "for a combination unlike any in the data" if unusual else ""
-
-    def surface(self, point: Array) -> pl.DataFrame:
-        """The objective around the optimum, in the variables with the largest amounts."""
-        order = np.argsort(-np.abs(point), kind="stable")[: 2 + (self._total is not None)]
-        moving = np.sort(order)
-        axes, rest = (
-            (moving, None) if self._total is None or len(moving) == 1 else (moving[:-1], moving[-1])
-        )
-        low, high = np.minimum(self._seen_low, point), np.maximum(self._seen_high, point)
-        if rest is not None:
-            low = np.where(np.isinf(self._low), low, self._low)
-            high = low + point[moving].sum() - low[moving].sum()
-        lines = [
-            np.linspace(low[j], high[j], _GRID ** (3 - len(axes)) // (1 + 9 * (len(axes) == 1)))
-            for j in axes
-        ]
-        points = np.tile(point, (math.prod(map(len, lines)), 1))
-        points[:, axes] = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, len(axes))
-        if rest is not None:
-            points[:, rest] -= points.sum(axis=1) - point.sum()
-        slack = 1e-9 * self._range
-        allowed = ((points >= self._low - slack) & (points <= self._high + slack)).all(axis=1)
-        points = np.clip(points, self._low, self._high)
-        values, leverage = self._goal(points)
-        outside = ((points < self._seen_low) | (points > self._seen_high)).any(axis=1)
-        columns = {
-            self._names[j]: grid
-            for j, grid in zip(
-                axes, np.stack(np.meshgrid(*lines)).reshape(len(axes), -1), strict=True
-            )
-        }
-        columns["objective"] = np.where(allowed, values, np.nan)
-        return pl.DataFrame(columns | {"extrapolation": outside | (leverage > self._most_leverage)})
+    clipped = np.clip(points, *bounds)
+    allowed = (np.abs(points - clipped) <= 1e-9 * problem.scale).all(axis=1)
+    values, leverage = problem.goal(clipped)
+    outside = ((clipped < seen.low) | (clipped > seen.high)).any(axis=1)
+    columns = {problem.names[j]: line for j, line in zip(axes, grid, strict=True)}
+    columns[unused("objective", columns)] = np.where(allowed, values, np.nan)
+    columns[unused("extrapolation", columns)] = outside | (leverage > problem.fit.support.leverage)
+    return pl.DataFrame(columns)
