@@ -69,3 +69,14 @@ def test_a_long_table_keeps_a_small_sample_and_no_long_tally():
 def test_mistakes(options, message, marketing):
     with pytest.raises(bh.BetahatError, match=message):
         bh.explore(marketing, **options)
+
+
+def test_groups_need_no_numeric_column():
+    found = bh.explore({"n": ["a", "b", None, "a"]}, by="n")
+    assert found.groups.to_dict(as_series=False) == {"n": ["a", "b"], "n_": [2, 1]}
+    assert found.sample["n"].null_count() == 1
+
+
+def test_a_seed_is_checked(marketing):
+    with pytest.raises(bh.BetahatError, match="`seed` must be"):
+        bh.explore(marketing, seed=-1)

@@ -4,35 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Kind, is_missing
-from betahat.data.levels import Levels, case_twins, spell, text_to_numbers
+from betahat.data.levels import Levels, spell
 from betahat.data.opening import Data, as_source
 from betahat.data.sampling import Lottery, lots
 from betahat.data.source import ROW_NAMES, Source, as_names, block_size
 from betahat.data.summaries import Passes, drive, together
 from betahat.display import Section
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, check_count
 from betahat.formula.evaluate import evaluate_numbers
-from betahat.formula.syntax import quote_name
 from betahat.model.frame import condition
 from betahat.model.prepare import column_or_expression, columns_of
+from betahat.questions.headings import unused
+from betahat.questions.oddities import oddities, overlaps
 from betahat.questions.profile import MOST_DISTINCT, Profile, correlations, numbers_of, profile
 from betahat.results import Result
-from betahat.wording import amount, counted, listing
+from betahat.wording import counted
 
 MOST_COLUMNS = 1000
 MOST_GROUPS = 100
 SAMPLE_ROWS = 2000
 _MOST_PRINTED = 10
-_OVERLAP = 0.9
-_MOST_CODES = 6
-_SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,19 +93,14 @@ def explore(
         subset: A condition on the rows.
         seed: The seed of the sample that is kept for plotting.
     """
-    source = as_source(data)
+    source, seed = as_source(data), check_count("seed", seed, 0)
     response, by = (None if name is None else source.resolve(name) for name in (response, by))
-    asked = [*map(source.resolve, as_names(columns))] or [n for n in source.names if n != ROW_NAMES]
-    names = list(dict.fromkeys([*asked, *filter(None, (response, by))]))
-    if len(names) > MOST_COLUMNS:
-        raise BetahatError(
-            f"The table has {len(names):,} columns, and `explore` takes {MOST_COLUMNS:,}. "
-            "Choose some with `columns`."
-        )
-    rows = _Chosen(source, names, subset, required=[*filter(None, (response, by))])
+    required = [name for name in (response, by) if name is not None]
+    rows = _Chosen(source, _names(source, columns, required), subset, required)
     source, names = rows.source, rows.names
     if response and source.kinds[response] == "text":
         raise BetahatError(f"The response `{response}` holds text. Choose a numeric column.")
+
     jobs: list[Passes[Any]] = [_count_rows(names), *(profile(name, source) for name in names)]
     (n, complete), *found = drive(together(jobs), rows.reduce)
     if not n:
@@ -117,42 +110,45 @@ def explore(
     profiles: dict[str, Profile] = dict(zip(names, found, strict=True))
     means = {name: p.moments.mean for name, p in profiles.items() if p.moments and p.moments.n}
     numeric, groups = list(means), _groups(by, profiles)
-    jobs = [correlations(numeric, np.array([*means.values()])), _by_row(numeric, by, groups, seed)]
-    matrix, (sample, sums) = drive(together(jobs), rows.reduce)
+
+    jobs = [correlations(numeric, np.array([*means.values()])), _sample(numeric, groups, seed)]
+    jobs += [_group_means(numeric, groups)] if groups else []
+    matrix, sample, *group_means = drive(together(jobs), rows.reduce)
+    pairs = dict(zip(numeric, matrix, strict=True))
+
     table = pl.DataFrame(
         [_row(name, source.kinds[name], profiles[name], n) for name in names], _SCHEMA
     )
     if response:
-        against = (
-            dict(zip(numeric, matrix[numeric.index(response)], strict=True))
-            if response in means
-            else {}
-        )
-        table = table.with_columns(
-            correlation=pl.Series([against.get(name) for name in names], dtype=pl.Float64)
-        )
+        against = dict(zip(numeric, pairs[response], strict=True)) if response in pairs else {}
+        correlation = pl.Series([against.get(name) for name in names], dtype=pl.Float64)
+        table = table.with_columns(correlation=correlation)
     notes = [*source.notes, *rows.unread]
-    notes += [
-        note for name in names for note in _oddities(name, source.kinds[name], profiles[name], n)
-    ]
-    drawn = pl.DataFrame(dict(zip(numeric, sample, strict=False)))
-    if by and groups:
-        drawn = drawn.with_columns(
-            pl.Series(
-                by, [(*groups.labels, None)[int(k)] for k in sample[-1]], pl.Enum(groups.labels)
-            )
-        )
+    for name in names:
+        notes += oddities(name, source.kinds[name], profiles[name], n)
     return Exploration(
         n,
         complete,
         response,
         by,
-        _labelled("column", numeric, dict(zip(numeric, matrix, strict=True))),
-        _group_table(by, groups, numeric, sums) if by and groups else None,
-        drawn,
+        pl.DataFrame({unused("column", pairs): pl.Series(numeric, dtype=pl.String), **pairs}),
+        group_means[0] if groups else None,
+        sample,
         table,
-        (*notes, *_overlaps(numeric, matrix, response)),
+        (*notes, *overlaps(numeric, matrix, response)),
     )
+
+
+def _names(source: Source, columns: str | Sequence[str] | None, required: list[str]) -> list[str]:
+    asked = [source.resolve(name) for name in as_names(columns)]
+    asked = asked or [name for name in source.names if name != ROW_NAMES]
+    names = list(dict.fromkeys([*asked, *required]))
+    if len(names) > MOST_COLUMNS:
+        raise BetahatError(
+            f"The table has {len(names):,} columns, and `explore` takes {MOST_COLUMNS:,}. "
+            "Choose some with `columns`."
+        )
+    return names
 
 
 class _Chosen:
@@ -204,50 +200,58 @@ def _count_rows(names: Sequence[str]) -> Passes[tuple[int, int]]:
     return (yield measure)
 
 
-def _groups(by: str | None, profiles: Mapping[str, Profile]) -> Levels | None:
+class _Groups(NamedTuple):
+    """The column `by`."""
+
+    name: str
+    levels: Levels
+
+    def codes(self, block: Block) -> Indices:
+        """Each row's group, or −1 where that is missing."""
+        return self.levels.codes(block.columns[self.name])
+
+
+def _groups(by: str | None, profiles: Mapping[str, Profile]) -> _Groups | None:
     if by is None:
         return None
     if (levels := profiles[by].levels) is None or not 0 < len(levels) <= MOST_GROUPS:
         raise BetahatError(
             f"`by` needs from 1 to {MOST_GROUPS} groups, unlike `{by}`. Choose another column."
         )
-    return levels
+    return _Groups(by, levels)
 
 
-def _by_row(
-    numeric: Sequence[str], by: str | None, groups: Levels | None, seed: int
-) -> Passes[tuple[Array, Array]]:
-    """A sample of rows, with their group last; and each group's counts and sums."""
+def _sample(numeric: Sequence[str], groups: _Groups | None, seed: int) -> Passes[pl.DataFrame]:
+    """Some rows of the numeric columns, with their groups."""
 
-    def measure(block: Block) -> tuple[Lottery, Array]:
-        values = numbers_of(numeric, block)
-        codes = groups.codes(block.columns[by]) if by and groups else np.zeros(block.size, int)
-        member = codes == np.arange(len(groups) if groups else 0)[:, None]
-        sums = (
-            np.array([~np.isnan(values), np.nan_to_num(values)]) @ member.T
-            if groups
-            else np.empty(0)
-        )
+    def measure(block: Block) -> Lottery:
+        codes = groups.codes(block) if groups else np.zeros(block.size)
         drawn = lots(block.start + np.arange(block.size), seed)
-        return Lottery(drawn, np.vstack([values, codes]), SAMPLE_ROWS), sums
+        return Lottery(drawn, np.vstack([numbers_of(numeric, block), codes]), SAMPLE_ROWS)
 
-    lottery, sums = yield measure
-    return lottery.values, sums
-
-
-def _labelled(heading: str, labels: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
-    """A table whose first column gives way if one of the user's has its name."""
-    while heading in columns:
-        heading += "_"
-    return pl.DataFrame({heading: pl.Series(labels, dtype=pl.String), **columns})
+    *values, codes = (yield measure).values
+    columns = dict(zip(numeric, values, strict=True))
+    if groups:
+        labels = groups.levels.labels
+        named = [labels[int(code)] if code >= 0 else None for code in codes]
+        columns[groups.name] = pl.Series(named, dtype=pl.Enum(labels))
+    return pl.DataFrame(columns)
 
 
-def _group_table(by: str, groups: Levels, numeric: Sequence[str], sums: Array) -> pl.DataFrame:
+def _group_means(numeric: Sequence[str], groups: _Groups) -> Passes[pl.DataFrame]:
+    """Each group's rows, and its mean of each column over the values present."""
+
+    def measure(block: Block) -> Array:
+        values = numbers_of(numeric, block)
+        member = groups.codes(block)[:, None] == np.arange(len(groups.levels))
+        return np.array([~np.isnan(values), np.nan_to_num(values)]) @ member
+
+    counts, sums = yield measure
     with np.errstate(invalid="ignore"):
-        means = {
-            name: row for name, row in zip(numeric, sums[1] / sums[0], strict=True) if name != by
-        }
-    return _labelled(by, groups.labels, {"n_" if "n" in means else "n": groups.counts} | means)
+        means = dict(zip(numeric, sums / counts, strict=True))
+    means.pop(groups.name, None)
+    sizes = {unused("n", [groups.name, *means]): groups.levels.counts}
+    return pl.DataFrame({groups.name: groups.levels.labels} | sizes | means)
 
 
 _STATISTICS = ("mean", "sd", "min", "q1", "median", "q3", "max")
@@ -261,13 +265,13 @@ _SCHEMA: dict[str, Any] = (
 
 def _row(name: str, kind: Kind, found: Profile, n: int) -> dict[str, Any]:
     levels, moments = found.levels, found.moments
-    row = {"column": name, "kind": kind, "n": found.n, "missing": n - found.n}
-    row["distinct"] = None if levels is None else len(levels)  # type: ignore[assignment]
+    row: dict[str, Any] = {"column": name, "kind": kind, "n": found.n, "missing": n - found.n}
+    row["distinct"] = None if levels is None else len(levels)
     if moments and moments.n and kind == "date":
         row["values"] = f"{spell(moments.low, kind)} to {spell(moments.high, kind)}"
     elif moments and moments.n:
         values = (moments.mean, moments.sd, moments.low, *found.quartiles, moments.high)
-        row |= zip(_STATISTICS, values, strict=True)  # type: ignore[arg-type]
+        row |= zip(_STATISTICS, values, strict=True)
     elif levels is None:
         row["values"] = f"more than {MOST_DISTINCT:,}"
     elif kind == "text":
@@ -275,62 +279,3 @@ def _row(name: str, kind: Kind, found: Profile, n: int) -> dict[str, Any]:
         shown = [f"{levels.labels[k][:30]} ({levels.counts[k]:,})" for k in common]
         row["values"] = ", ".join([*shown, *["..."] * (len(levels) > 4)])
     return row
-
-
-def _oddities(name: str, kind: Kind, found: Profile, n: int) -> Iterator[str]:
-    levels, moments = found.levels, found.moments
-    if found.n < n * 0.8:
-        yield f"`{name}` is missing in {1 - found.n / n:.0%} of rows, which a model using it loses."
-    if levels is not None and len(levels) == 1:
-        yield f"`{name}` is always {levels.labels[0]}, so it can explain nothing."
-    elif kind == "text" and found.n:
-        yield from _text_oddities(name, found)
-    elif kind == "number" and moments and moments.n:
-        if moments.n < found.n:
-            yield f"`{name}` is infinite in {counted(found.n - moments.n, 'row')}. Correct those."
-        yield from _number_oddities(name, found, moments.low, moments.high)
-
-
-def _text_oddities(name: str, found: Profile) -> Iterator[str]:
-    if (levels := found.levels) is not None:
-        words = np.isnan(text_to_numbers(levels.values))
-        if 0 < levels.counts[words].sum() < found.n / 2:
-            strays = listing(map(repr, levels.values.filter(words)), quote="", most=4)
-            yield f"`{name}` is mostly numbers, but has {strays}. Correct those cells."
-            return
-        if twins := case_twins(levels):
-            yield f"`{name}` has {listing(map(repr, twins), quote='')}, which may be one level."
-    if found.unique and found.n >= 10:
-        yield f"`{name}` differs in every row, like an ID. Leave it out of models."
-
-
-def _number_oddities(name: str, found: Profile, low: float, high: float) -> Iterator[str]:
-    levels, (q1, _, q3) = found.levels, found.quartiles
-    words = name.casefold().replace(".", " ").replace("_", " ").split()
-    named = (bool(words) and words[-1] in ("id", "code", "zip", "postcode")) or name.endswith("ID")
-    if found.whole and found.unique and found.n >= 10 and (named or high - low < 1.2 * found.n):
-        yield f"`{name}` numbers the rows, like an ID. Unless it is a time, leave it out of models."
-    elif found.whole and levels and (2 < len(levels) <= min(_MOST_CODES, found.n / 5) or named):
-        yield (
-            f"`{name}` has {len(levels):,} whole values. If they are codes rather than amounts, "
-            f"write factor({quote_name(name)})."
-        )
-    for extreme in (low, high):
-        if extreme in _SENTINELS and max(q1 - extreme, extreme - q3) > 5 * (q3 - q1) and low < high:
-            yield (
-                f"`{name}` has the value {amount(extreme)}, far from the rest. If that stands for "
-                "missing, say so with `read(path, missing=...)`."
-            )
-
-
-def _overlaps(names: Sequence[str], matrix: Array, response: str | None) -> Iterator[str]:
-    pairs = [
-        f"`{names[j]}` with `{names[k]}` ({matrix[j, k]:.2f})"
-        for j, k in zip(*np.nonzero(np.triu(np.abs(matrix) >= _OVERLAP, 1)), strict=True)
-        if response not in (names[j], names[k])
-    ]
-    if pairs:
-        yield (
-            f"Some columns move closely together: {listing(pairs, quote='', most=5)}. A model with "
-            "both cannot tell their slopes well apart."
-        )
