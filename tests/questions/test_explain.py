@@ -190,3 +190,8 @@ def test_instruments_and_printouts(marketing):
 def test_an_unknown_focus_is_an_error(data):
     with pytest.raises(bh.BetahatError, match="Did you mean `income`"):
         bh.explain(bh.lm("y ~ income", data), focus="incme")
+
+
+def test_the_intercept_names_a_factor_by_its_column(penguins):
+    said = bh.explain(bh.lm("body_mass_g ~ factor(species)", penguins))
+    assert "where `species` is Adelie" in said.sentences[-1]

@@ -16,8 +16,7 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.formula import functions
 from betahat.formula.syntax import Node
 from betahat.inference.axes import Predictors, in_words
-from betahat.inference.names import check_fit
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.response import response_scale
 from betahat.questions.causes import causal_note, instrumented
 from betahat.questions.findings import MOST_LEVELS, MOST_MODERATORS, RATIO, Finder, Finding, View
@@ -338,7 +337,9 @@ class _Writer:
     def _origin(self, variables: Sequence[Node]) -> str:
         levels = self.fit.design.levels
         parts = [
-            f"`{n.label}` is {levels[n.code].labels[0]}" for n in variables if n.code in levels
+            f"`{_inner(n).label}` is {levels[n.code].labels[0]}"
+            for n in variables
+            if n.code in levels
         ]
         centred = [node for node in variables if node.is_call("center", "scale")]
         parts += [f"`{functions.arguments(node)['x'].label}` is at its mean" for node in centred]

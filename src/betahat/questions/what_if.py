@@ -17,10 +17,9 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.inference import wald
 from betahat.inference.axes import Axis, Predictors, count_levels
 from betahat.inference.grid import cell_columns, cell_labels, crossed, flat_index
-from betahat.inference.names import check_fit
 from betahat.inference.points import with_columns
 from betahat.inference.quantities import Quantities, scale_notes
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.rows import Batch
 from betahat.questions.causes import causal_note
 from betahat.questions.scenario import Comparison, Scenario, Settings, Totals, repeated

@@ -15,7 +15,7 @@ from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
-from betahat.model.fit import Fit
+from betahat.model.fit import Fit, check_fit
 from betahat.model.rows import Batch
 from betahat.results import Result
 from betahat.theory.checks import MOST_SQUARE_ROWS
@@ -100,8 +100,7 @@ def projection(fit: Fit) -> Projection:
     The parts of y along the constant, along the rest of X and outside X are at right angles, so
     their squared lengths add. Under weights or GLS this holds of the transformed rows.
     """
-    if not isinstance(fit, Fit):
-        raise BetahatError(f"`projection` takes a fit from `lm`, not a {type(fit).__name__}.")
+    check_fit(fit, "projection")
     if fit.model == "iv":
         raise BetahatError(
             "Two-stage least squares is not an orthogonal projection of the response. "
