@@ -208,7 +208,8 @@ def test_the_command(command, fits, tmp_path):
     assert command("table", *models, "--format", "markdown")[1].startswith("|")
     assert json.loads(command("table", *models, "--json")[1])["names"] == ["(1)", "(2)"]
     assert command("table", *models, "--plot", "table.svg")[0] == 0
-    assert "TV in (1)" in (tmp_path / "table.svg").read_text()
+    drawn = (tmp_path / "table.svg").read_text()
+    assert all(text in drawn for text in ("ns(TV, df=2)[1]", "(1)", "(2)"))
     for fit, name in zip(fits, ("a.json", "b.json"), strict=True):
         fit.save(name)
     assert command("table", "a.json", "b.json", "-o", "table.tex")[0] == 0

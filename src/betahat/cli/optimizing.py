@@ -8,9 +8,8 @@ from cyclopts import Parameter
 
 import betahat as bh
 from betahat.cli.means import Scale
-from betahat.cli.options import DataPath, FormulaText, Model, assignments
+from betahat.cli.options import DataPath, FormulaText, Model, Words, assignments
 from betahat.cli.output import Output
-from betahat.cli.questions import Pairs
 from betahat.cli.reading import Reading
 
 
@@ -25,8 +24,8 @@ def optimize(
         str | None, Parameter(help='What to maximise, if not the response: `"20*sales - TV"`.')
     ] = None,
     minimize: Annotated[bool, Parameter(help="Find the smallest value instead.")] = False,
-    bounds: Annotated[Pairs, Parameter(help="Least and greatest: `TV=10,80 radio=5,inf`.")] = None,
-    at: Annotated[Pairs, Parameter(help="Values of other predictors: `region=West`.")] = None,
+    bounds: Annotated[Words, Parameter(help="Least and greatest: `TV=10,80 radio=5,inf`.")] = None,
+    at: Annotated[Words, Parameter(help="Values of other predictors: `region=West`.")] = None,
     extrapolate: Annotated[bool, Parameter(help="Allow answers beyond the data.")] = False,
     scale: Scale = "model",
     model: Model = Model(),

@@ -21,6 +21,7 @@ DataPath = Annotated[
     ),
 ]
 FormulaText = Annotated[str, Parameter(help='The model, in quotes: `"y ~ x + log(z)"`.')]
+Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Seed = Annotated[int, Parameter(help="The seed of the random numbers.")]
 Save = Annotated[Path | None, Parameter(help="Store the fit here, for `betahat predict`.")]
 
@@ -65,6 +66,14 @@ def assignments(pairs: Sequence[str] | None, text: Container[str] = ()) -> dict[
         items = map(str.strip, given.split(","))
         values.setdefault(name, []).extend(items if name in text else map(number_or_text, items))
     return values
+
+
+def single_values(pairs: Sequence[str] | None) -> dict[str, Any]:
+    """`NAME=VALUE` arguments, with one value for each name."""
+    values = assignments(pairs)
+    if several := [name for name, items in values.items() if len(items) > 1]:
+        raise BetahatError(f"Give one value for `{several[0]}`, without commas.")
+    return {name: item for name, (item,) in values.items()}
 
 
 def number_or_text(text: str) -> float | str:

@@ -12,29 +12,26 @@ from cyclopts import Group, Parameter
 
 import betahat as bh
 from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, Model, assignments
+from betahat.cli.options import DataPath, Model, Words, assignments, single_values
 from betahat.cli.output import Output
-from betahat.cli.questions import Pairs, _single
 from betahat.cli.reading import Reading
 from betahat.data.write import check_not_input
 from betahat.errors import BetahatError
-
-Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
 
 def table(
     data: DataPath,
     /,
     *models: Annotated[str, Parameter(help="Formulas in quotes, or fits stored by `--save`.")],
-    names: Annotated[Names, Parameter(help="A heading for each model.")] = None,
-    terms: Annotated[Names, Parameter(help="The terms or coefficients to show, in order.")] = None,
-    labels: Annotated[Pairs, Parameter(help='What to call them: `"TV=TV budget"`.')] = None,
+    names: Annotated[Words, Parameter(help="A heading for each model.")] = None,
+    terms: Annotated[Words, Parameter(help="The terms or coefficients to show, in order.")] = None,
+    labels: Annotated[Words, Parameter(help='What to call them: `"TV=TV budget"`.')] = None,
     show: Annotated[
         Literal["se", "ci", "t", "p", "none"], Parameter(help="What goes under each estimate.")
     ] = "se",
     stars: Annotated[bool, Parameter(help="Mark p-values below 0.05, 0.01 and 0.001.")] = False,
     statistics: Annotated[
-        Names, Parameter(help="The rows at the foot, from n r2 adj_r2 sigma loglik aic bic.")
+        Words, Parameter(help="The rows at the foot, from n r2 adj_r2 sigma loglik aic bic.")
     ] = None,
     digits: Annotated[int, Parameter(help="The significant digits of an estimate.")] = 3,
     format: Annotated[
@@ -76,17 +73,17 @@ def table(
 class Questions:
     """A what-if and an optimum for a report, as the commands `what-if` and `optimize` take them."""
 
-    add: Pairs = None
+    add: Words = None
     """What if these amounts are added: `TV=20`."""
-    times: Pairs = None
+    times: Words = None
     """What if these are multiplied: `TV=1.1`."""
-    start: Pairs = None
+    start: Words = None
     """For the what-if, values to start from: `sex=female`."""
-    to: Pairs = None
+    to: Words = None
     """What if these take new values: `sex=male`."""
     by: list[str] | None = None
     """Give the what-if for each group of this."""
-    over: Names = None
+    over: Words = None
     """Find the best amounts of these."""
     total: float | None = None
     """What the amounts must add up to."""
@@ -94,7 +91,7 @@ class Questions:
     """What to maximise, if not the response: `"20*sales - TV"`."""
     minimize: bool = False
     """Find the smallest value instead."""
-    bounds: Pairs = None
+    bounds: Words = None
     """Least and greatest amounts: `TV=10,80`."""
     extrapolate: bool = False
     """Allow amounts beyond the data."""
@@ -106,9 +103,11 @@ class Questions:
             if self.start or self.by:
                 raise BetahatError("--start and --by need a change: --add, --times or --to.")
             return None
-        moves: dict[str, Any] = {n: _single(getattr(self, n)) for n in ("times", "start", "to")}
+        moves: dict[str, Any] = {
+            n: single_values(getattr(self, n)) for n in ("times", "start", "to")
+        }
         return bh.what_if(
-            fit, _single(self.add), **moves, by=self.by, scale=self.scale, level=fit.level
+            fit, single_values(self.add), **moves, by=self.by, scale=self.scale, level=fit.level
         )
 
     def optimum(self) -> dict[str, Any] | None:
@@ -129,7 +128,7 @@ def report(
     /,
     *,
     output: Annotated[Path, Parameter(alias="-o", help="The page to write.")] = Path("report.html"),
-    focus: Annotated[Names, Parameter(help="Describe and draw only these predictors.")] = None,
+    focus: Annotated[Words, Parameter(help="Describe and draw only these predictors.")] = None,
     title: Annotated[str | None, Parameter(help="The page's heading.")] = None,
     subtitle: Annotated[str | None, Parameter(help="A line beneath the heading.")] = None,
     as_json: Annotated[

@@ -8,12 +8,10 @@ from cyclopts import Parameter
 
 import betahat as bh
 from betahat.cli.means import Scale
-from betahat.cli.options import DataPath, FormulaText, Model, assignments
+from betahat.cli.options import DataPath, FormulaText, Model, Words, assignments, single_values
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
-
-Pairs = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
 
 def explain(
@@ -46,12 +44,12 @@ def what_if(
     /,
     *,
     add: Annotated[
-        Pairs, Parameter(help="Amounts to add: `TV=20 radio=-5`.", alias="--change")
+        Words, Parameter(help="Amounts to add: `TV=20 radio=-5`.", alias="--change")
     ] = None,
-    times: Annotated[Pairs, Parameter(help="Multiples: `TV=1.1`.")] = None,
-    start: Annotated[Pairs, Parameter(help="Values to start from: `sex=female`.")] = None,
-    to: Annotated[Pairs, Parameter(help="Values to go to: `sex=male`.")] = None,
-    at: Annotated[Pairs, Parameter(help="Values to set first: `TV=50 radio=10,30`.")] = None,
+    times: Annotated[Words, Parameter(help="Multiples: `TV=1.1`.")] = None,
+    start: Annotated[Words, Parameter(help="Values to start from: `sex=female`.")] = None,
+    to: Annotated[Words, Parameter(help="Values to go to: `sex=male`.")] = None,
+    at: Annotated[Words, Parameter(help="Values to set first: `TV=50 radio=10,30`.")] = None,
     by: Annotated[list[str] | None, Parameter(help="Average within each group of this.")] = None,
     scale: Scale = "model",
     model: Model = Model(),
@@ -70,14 +68,11 @@ def what_if(
     """
     if not (add or times or to):
         raise BetahatError("Say what changes, with --add TV=20, --times TV=1.1 or --to sex=male.")
-    change = _single(add)
-    options: dict[str, Any] = {"times": _single(times), "start": _single(start), "to": _single(to)}
+    change = single_values(add)
+    options: dict[str, Any] = {
+        "times": single_values(times),
+        "start": single_values(start),
+        "to": single_values(to),
+    }
     options |= {"at": assignments(at), "by": by, "scale": scale, "level": model.level}
     out.show(bh.what_if(model.fit(formula, data, reading), change, **options))
-
-
-def _single(pairs: list[str] | None) -> dict[str, Any]:
-    values = assignments(pairs)
-    if several := [name for name, items in values.items() if len(items) > 1]:
-        raise BetahatError(f"Give one value for `{several[0]}`, without commas.")
-    return {name: item for name, (item,) in values.items()}
