@@ -278,3 +278,11 @@ def test_in_a_browser(browser, request, which):
     assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 10
     assert complaints == []
     assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+def test_a_page_on_many_predictors_still_leads_with_them_all(tmp_path):
+    columns = np.random.default_rng(0).normal(size=(32, 100))
+    data = {f"x{j}": column for j, column in enumerate(columns[1:])}
+    fit = bh.lm("y ~ .", data | {"y": columns.sum(axis=0)})
+    page = bh.report(fit, tmp_path / "wide.html")
+    assert "Taken together, the 31 predictors are associated with" in page.html

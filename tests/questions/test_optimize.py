@@ -154,3 +154,9 @@ def test_a_variable_may_be_named_like_a_column_of_the_surface(marketing):
     fit = bh.lm("sales ~ objective", marketing.rename({"TV": "objective"}))
     surface = bh.optimize(fit, over="objective").surface
     assert surface.columns == ["objective", "objective_", "extrapolation"]
+
+
+def test_a_large_budget_is_written_out(marketing):
+    fit = bh.lm("sales ~ TV + radio", marketing.with_columns(pl.col("TV", "radio") * 1e9))
+    best = bh.optimize(fit, over=["TV", "radio"], total=1e11)
+    assert best.sentence.startswith("With 100,000,000,000 to split")

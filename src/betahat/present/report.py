@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ from betahat.present import report_parts as parts
 from betahat.present.embedding import embedded
 from betahat.present.plots import plot
 from betahat.present.report_parts import Picture, Question, Verdict
-from betahat.questions.explain import explain
+from betahat.questions.explain import Explanation, explain, overall_sentences
 from betahat.questions.optimize import Optimum, optimize
 from betahat.questions.what_if import WhatIf
 from betahat.questions.what_if import what_if as ask_what_if
@@ -171,9 +171,7 @@ class _Draft:
         """The template's variables."""
         fit, terms = self._fit, self._fit.design.terms
         tests = self._attempt("Tests of terms", lambda: anova(fit)) if terms else None
-        described = self.focus or self._strongest(tests, MOST_DESCRIBED, "Sentences")
-        everything = not self.focus and described == self.predictors
-        said = explain(fit, focus=None if everything else described)
+        said = self._explanation(tests)
         verdicts, check_notes = self._checks()
         ranges = None if fit.model == "summary" else parts.ranges(fit)
         overlap = self._attempt("Overlap of terms", lambda: vif(fit)) if len(terms) > 1 else None
@@ -204,6 +202,16 @@ class _Draft:
             ("left-out", "Left out", self._left_out),
         )
         return page | {"contents": {anchor: name for anchor, name, filled in sections if filled}}
+
+    def _explanation(self, tests: Anova | None) -> Explanation:
+        """With too many predictors to describe, it still opens with all of them together."""
+        fit = self._fit
+        if self.focus or fit.constant_response or len(self.predictors) <= MOST_DESCRIBED:
+            return explain(fit, focus=self.focus or None)
+        said = explain(fit, focus=self._strongest(tests, MOST_DESCRIBED, "Sentences"))
+        lead = overall_sentences(fit, self.predictors)
+        topics = ("overall",) * len(lead) + said.topics
+        return replace(said, sentences=lead + said.sentences, topics=topics)
 
     def _strongest(self, tests: Anova | None, most: int, what: str) -> list[str]:
         """The focus, or else every predictor; of too many, those with the best evidence."""

@@ -43,7 +43,7 @@ _CHECKS = {
     "shapiro_wilk": ("Are the errors close to normal?", "Shapiro–Wilk W"),
     "outliers": ("Is every row near its fitted value?", "Largest studentised residual"),
     "influence": ("Do the estimates hold without any one row?", "Largest Cook's distance"),
-    "collinearity": ("Can the predictors be told apart?", "Largest variance inflation"),
+    "collinearity": ("Can the predictors be told apart?", "Largest VIF of a separate term"),
 }
 
 
@@ -212,7 +212,7 @@ def change(result: WhatIf) -> Question:
 
 def optimum(result: Optimum, picture: Picture | None) -> Question:
     heading = f"For the {'lowest' if result.minimize else 'highest'} {result.objective}"
-    heading += "" if result.total is None else f", with {amount(result.total, 10)} to split"
+    heading += "" if result.total is None else f", with {result.total:,.15g} to split"
     value, interval = _interval(result.value, *result.interval, result.level)
     amounts = (f"{name} {_typeset(amount(each, 3))}" for name, each in result.allocation.items())
     detail = "; ".join(filter(None, [f"Expected {result.objective} {value}", interval]))

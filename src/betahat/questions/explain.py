@@ -104,6 +104,11 @@ def explain(
     return Explanation(title, sentences, topics, table, tuple(writer.notes(names)), level)
 
 
+def overall_sentences(fit: Fit, names: Sequence[str]) -> tuple[str, ...]:
+    """What `explain` opens with: how the predictors `names`, all of the fit's, do together."""
+    return tuple(_Writer(Predictors(fit), fit.level).overall(names))
+
+
 class _Writer:
     """Writes the sentences, and keeps the numbers that they state."""
 

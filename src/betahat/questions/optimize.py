@@ -61,7 +61,7 @@ class Optimum(Result):
     @property
     def sentence(self) -> str:
         """The answer in words."""
-        among = "" if self.total is None else f"With {amount(self.total, 10)} to split, "
+        among = "" if self.total is None else f"With {self.total:,.15g} to split, "
         low, high = map(amount, self.interval)
         return (
             f"{among}{'the' if among else 'The'} {'lowest' if self.minimize else 'highest'} "
