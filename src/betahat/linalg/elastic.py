@@ -46,7 +46,7 @@ def elastic_path(
     `advance` is called often, with the number of λ finished. It may raise to stop the work.
     """
     if not l1_ratio:
-        betas = problem.ridge(penalties)
+        betas = _ridge(problem, penalties)
         advance(len(penalties))
         return betas
     solver = _Solver(problem, advance)
@@ -59,12 +59,28 @@ def elastic_path(
     return betas
 
 
+def _ridge(problem: Problem, penalties: Array) -> Array:
+    """The closed form, by the first method that meets the conditions Zᵀ(y − Zβ) = λβ."""
+    for betas in problem.ridges(penalties):
+        breaches = np.abs(problem.slopes(betas) - penalties[:, None] * betas).max(axis=1)
+        met = breaches <= TOLERANCE * problem.response**0.5 + _rounding(problem, betas)
+        if met.all():
+            return betas
+    raise ConvergenceError(float(penalties[met.argmin()]))
+
+
+def _rounding(problem: Problem, betas: Array) -> Array:
+    """The rounding error in Zᵀ(y − Zβ), for β or for each row of it."""
+    largest = problem.diagonal.max()
+    size = (problem.response * largest) ** 0.5 + largest * np.abs(betas).sum(axis=-1)
+    return np.asarray(_ROUNDING * size)
+
+
 class _Solver:
     """One path's coefficients, and what carries over from one λ to the next."""
 
     def __init__(self, problem: Problem, advance: Callable[[float], None]) -> None:
         self._problem, self._advance = problem, advance
-        self._sd, self._largest = problem.response**0.5, float(problem.diagonal.max())
         self._start()
 
     def _start(self) -> None:
@@ -98,9 +114,8 @@ class _Solver:
         return found
 
     def _tolerance(self) -> float:
-        wanted = min(TOLERANCE * self._sd, _OF_PENALTY * self._l1)
-        size = self._sd * self._largest**0.5 + self._largest * float(np.abs(self.beta).sum())
-        return wanted + _ROUNDING * size
+        wanted = min(TOLERANCE * self._problem.response**0.5, _OF_PENALTY * self._l1)
+        return float(wanted + _rounding(self._problem, self.beta))
 
     def _solve_among(self, candidates: Indices) -> bool:
         problem, l1, l2 = self._problem, self._l1, self._l2

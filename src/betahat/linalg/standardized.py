@@ -15,6 +15,7 @@ from betahat.arrays import EPSILON, Array, Indices
 
 # A variance that is this small a share of a mean square was lost in the subtraction.
 _CANCELLED = 1e-13
+_LEAST_SINGULAR = 1e-12
 _SINGLE_EPSILON = 2.0**-23
 _CELLS_AT_ONCE = 2**18
 
@@ -92,9 +93,13 @@ class CrossProblem:
     def gram(self, columns: Indices) -> Array:
         return self.matrix[np.ix_(columns, columns)]
 
-    def ridge(self, penalties: Array) -> Array:
-        """(ZᵀZ + λI)⁻¹Zᵀy for each λ."""
-        return _shifted_solutions(self.matrix, self.target, penalties) * (self.diagonal > 0)
+    def slopes(self, betas: Array) -> Array:
+        """Zᵀ(y − Zβ) for each row β."""
+        return self.target - betas @ self.matrix
+
+    def ridges(self, penalties: Array) -> Iterator[Array]:
+        """(ZᵀZ + λI)⁻¹Zᵀy for each λ, by each method in turn, cheapest first."""
+        yield _shifted_solutions(self.matrix, self.target, penalties) * (self.diagonal > 0)
 
 
 class Columns:
@@ -167,24 +172,41 @@ class RowProblem:
         step = max(_CELLS_AT_ONCE // len(self._rows), 256)
         return (self._columns(slice(j, j + step)) for j in range(0, len(self._x), step))
 
-    def ridge(self, penalties: Array) -> Array:
-        """Zᵀ(ZZᵀ + λI)⁻¹y for each λ, unless ZᵀZ is the smaller matrix."""
+    def slopes(self, betas: Array) -> Array:
+        residuals, start = np.tile(self.target, (len(betas), 1)), 0
+        for z in self._parts():
+            residuals -= betas[:, start : start + len(z)] @ z
+            start += len(z)
+        return np.hstack([residuals @ z.T for z in self._parts()])
+
+    def ridges(self, penalties: Array) -> Iterator[Array]:
+        """From the smaller of ZᵀZ and ZZᵀ; then by the SVD, which squares no condition number."""
         if len(self._x) < len(self._rows):
             z = self._columns(slice(None))
-            return CrossProblem(z @ z.T, z @ self.target, self.response).ridge(penalties)
-        kernel = np.zeros((len(self._rows),) * 2)
-        for z in self._parts():
-            kernel += z.T @ z
-        duals = _shifted_solutions(kernel, self.target, penalties)
-        return np.hstack([duals @ z.T for z in self._parts()])
+            yield from CrossProblem(z @ z.T, z @ self.target, self.response).ridges(penalties)
+        else:
+            kernel = np.zeros((len(self._rows),) * 2)
+            for z in self._parts():
+                kernel += z.T @ z
+            duals = _shifted_solutions(kernel, self.target, penalties)
+            yield np.hstack([duals @ z.T for z in self._parts()])
+        v, values, u = np.linalg.svd(self._columns(slice(None)), full_matrices=False)
+        kept = values > _LEAST_SINGULAR * values[0]
+        v, values, effects = v[:, kept], values[kept], u[kept] @ self.target
+        yield (effects * values / np.add.outer(penalties, values**2)) @ v.T * (self.diagonal > 0)
 
 
 Problem = CrossProblem | RowProblem
 
 
 def _shifted_solutions(matrix: Array, b: Array, penalties: Array) -> Array:
-    """(M + λI)⁻¹b for each λ, without the null space of M, where b is only rounding error."""
+    """(M + λI)⁻¹b for each λ, leaving out what is only rounding error.
+
+    A direction whose eigenvalue is lost in rounding still counts, if neither b nor λ is lost too.
+    """
     values, vectors = np.linalg.eigh(matrix)
-    kept = values > 16 * EPSILON * values[-1]
-    values, vectors = values[kept], vectors[:, kept]
-    return (b @ vectors / np.add.outer(penalties, values)) @ vectors.T
+    effects, noise = b @ vectors, 16 * EPSILON * max(values[-1], 0)
+    null = values <= noise
+    effects[null & (np.abs(effects) <= _CANCELLED * np.linalg.norm(b))] = 0
+    shifted = np.add.outer(penalties, values * ~null)
+    return (effects / np.where(shifted > noise, shifted, np.inf)) @ vectors.T
