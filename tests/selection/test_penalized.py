@@ -232,6 +232,34 @@ def test_a_path_that_does_not_converge_is_an_error(ads, monkeypatch):
         bh.lasso(FORMULA, ads, lambdas=0.1, folds=None)
 
 
+def nearly_dependent(n, p, noise):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 3)) @ rng.normal(size=(3, p)) + noise * rng.normal(size=(n, p))
+    return x, x[:, 0] + rng.normal(size=n)
+
+
+@pytest.mark.filterwarnings("ignore:At the smallest")
+@pytest.mark.parametrize(
+    ("n", "p", "noise", "penalty"), [(30, 80, 1e-6, 0), (30, 80, 1e-8, 1e-9), (80, 30, 1e-7, 1e-6)]
+)
+def test_ridge_on_nearly_dependent_columns(n, p, noise, penalty):
+    x, y = nearly_dependent(n, p, noise)
+    z = np.vstack([(x - x.mean(0)) / x.std(0), np.eye(p) * (n * penalty) ** 0.5])
+    exact = np.linalg.lstsq(z, np.append(y - y.mean(), np.zeros(p)), rcond=1e-12)[0]
+    path = bh.ridge("y ~ .", table(x, y), lambdas=penalty, folds=None)
+    assert_allclose(path.standardized[0], exact, atol=1e-5 * np.abs(exact).max())
+
+
+def test_ridge_refuses_a_penalty_too_small_for_the_cross_products():
+    with pytest.raises(bh.BetahatError, match="optimality conditions"):
+        bh.ridge("y ~ .", table(*nearly_dependent(80, 30, 1e-8)), lambdas=0, folds=None)
+
+
+def test_score_names_an_option_that_a_path_lacks(ads):
+    with pytest.raises(bh.BetahatError, match="no option `s`"):
+        bh.score(bh.lasso(FORMULA, ads, lambdas=1), ads, s="min")
+
+
 def test_an_interrupt_stops_the_other_threads():
     with pytest.raises(KeyboardInterrupt), penalized._shared_progress(10) as advance:
         worker = threading.Thread(target=advance, args=[1])

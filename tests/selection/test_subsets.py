@@ -41,7 +41,7 @@ def brute_force(found, data, weights):
 
 
 @pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
-@pytest.mark.parametrize("seed", [*range(60), 116, 385])
+@pytest.mark.parametrize("seed", [*range(60), 116, 294, 385, 655])
 def test_the_search_equals_brute_force(seed):
     formula, data, weights = awkward(seed)
     found = bh.best_subsets(formula, data, weights=weights)
@@ -58,6 +58,17 @@ def test_the_search_equals_brute_force(seed):
         for name in ("aic", "bic", *(("r2", "adj_r2") if intercept else ())):
             assert row[name] == pytest.approx(getattr(fits[tuple(row["terms"])], name), abs=1e-7)
     assert found.best.bic == pytest.approx(min(fit.bic for fit in fits.values()))
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("seed", [294, 655])
+def test_steps_keep_a_residual_that_the_full_model_takes_for_rounding(seed):
+    formula, data, weights = awkward(seed)
+    found = bh.stepwise(formula, data, weights=weights, direction="forward", path=True)
+    terms = ["y ~ 1"]
+    for term, rss in found.table[1:].select("term", "rss").iter_rows():
+        terms.append(term)
+        assert rss == pytest.approx(bh.lm(" + ".join(terms), data, weights=weights).rss)
 
 
 def test_interactions_come_with_their_main_effects():
@@ -168,6 +179,18 @@ def test_a_split_keeps_clusters_whole_and_estimates_on_the_rest(block_rows):
     assert bh.holdout(found).n == 21
 
 
+def test_an_update_after_a_split_is_honest_only_on_the_held_out_rows():
+    data = noise(2).with_columns(y=pl.col("y") + 3 * pl.col("x0"))
+    best = bh.best_subsets("y ~ .", data, split=0.5, subset="x1 < 1").best
+    assert "not biased" in best.update(cov="HC1").notes[-1]
+    assert SEARCHED in best.update(subset="x2 > -1").notes
+    assert best.update(data=data).n == (data["x1"] < 1).sum()
+
+
+def test_inference_repeats_the_note_on_a_search(penguins):
+    assert SEARCHED in bh.anova(bh.best_subsets(MASS, penguins).best).notes
+
+
 def test_a_perfect_fit_ends_the_search_quickly():
     data = noise(3, 100, 40).with_columns(y=pl.col("x3") - pl.col("x17"))
     with pytest.warns(bh.BetahatWarning, match="perfect"):
@@ -201,6 +224,7 @@ def test_a_stream_gives_the_same_search(streamed, penguins, block_rows):
         ({"keep": "x99"}, "not a term"),
         ({"keep": "x0 + x1", "max_size": 1}, "max_size"),
         ({"criterion": "r2"}, "must be"),
+        ({"criterion": "cv", "folds": [1, 2] * 30}, "in a column"),
         ({"nbest": 0}, "at least 1"),
         ({"split": 1.5}, "between 0 and 1"),
     ],

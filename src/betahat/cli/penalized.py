@@ -11,6 +11,7 @@ import betahat as bh
 from betahat.cli.options import DataPath, FormulaText, Save
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
+from betahat.cli.selection import parse_folds
 from betahat.errors import BetahatError
 
 
@@ -39,7 +40,7 @@ class Path:
             lambdas = None if self.lambdas is None else list(map(float, self.lambdas.split(",")))
         except ValueError:
             raise BetahatError("--lambdas takes numbers and commas, such as 1,0.1,0.01.") from None
-        folds = int(self.folds) if self.folds.isdecimal() else self.folds
+        folds = parse_folds(self.folds)
         return vars(self) | {"lambdas": lambdas, "folds": None if folds == "none" else folds}
 
 

@@ -24,7 +24,7 @@ FoldsText = Annotated[
 GroupColumn = Annotated[str | None, Parameter(help="A column whose groups stay together.")]
 
 
-def _folds(text: str) -> int | str:
+def parse_folds(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
@@ -67,7 +67,7 @@ def cv(
         raise BetahatError(
             "--train and --test each replace the folds, and take one formula. Choose one way."
         )
-    source, count = reading.open(data), _folds(folds)
+    source, count = reading.open(data), parse_folds(folds)
     named = [*fold_columns(count, group), *(model.cluster or ()), model.weights or ""]
     aside = [name for name in named if name and source.find(name) is not None]
     fits = [
@@ -149,7 +149,7 @@ def select(
             raise BetahatError(f"--{name} goes with --method {wanted}.")
     given = {**own, "criterion": criterion, "keep": keep, "max_size": max_size, "split": split}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    dealing: dict[str, Any] = {"folds": _folds(folds), "group": group, "seed": seed}
+    dealing: dict[str, Any] = {"folds": parse_folds(folds), "group": group, "seed": seed}
     options |= dealing | vars(model)
     source = reading.open(data)
     if exact:

@@ -8,23 +8,41 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.linalg.factor import Factor, refactor
+from betahat.linalg.factor import Factor, factorize, refactor, rounding_error
+from betahat.linalg.matrix import Blocks, Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
+
+# A residual this small a part of its column is rounding error in any model.
+NEGLIGIBLE = 1e-10
 
 
 class Reduced(NamedTuple):
     """Rows with the same cross-products as the n rows of a shifted [X y].
 
     Attributes:
-        rows: The triangular factor or, if there are more columns than rows, the rows themselves.
-        factor: The factor, if `rows` is that.
+        rows: A triangular factor or, if there are more columns than rows, the rows themselves.
+        factor: The full model's factor, unless `rows` are the rows themselves.
     """
 
     rows: Array
     shift: Shift
     n: int
     factor: Factor | None = None
+
+    @classmethod
+    def of(cls, factor: Factor, shift: Shift, n: int, blocks: Blocks) -> Reduced:
+        """From the full model's factor, and from another pass if that may have lost something.
+
+        Beside a column with a huge offset, a sizeable residual can count as rounding error. The
+        factor drops it, but a model without that column needs it.
+        """
+        rows, dependent = factor.r, ~factor.independent
+        if dependent.any() and shift.by.any():
+            noise = rounding_error(factor, shift, factor.inverse[:, dependent])
+            if (noise > NEGLIGIBLE * np.linalg.norm(rows[:, dependent], axis=0)).any():
+                rows = factorize(blocks(Matrix.cross).toarray(), blocks, _unmoved(shift))[0].r
+        return cls(rows, shift, n, factor)
 
     def regress(self, columns: Sequence[int]) -> Solution:
         """The regression of y on these columns, in this order. They must include any anchor."""
@@ -34,8 +52,16 @@ class Reduced(NamedTuple):
         shift = Shift(self.shift.by[places], self.shift.anchor[places])
         return Solution.of(refactor(self.rows[:, places], shift), shift)
 
+    def literal(self) -> Reduced:
+        """The same rows, with every value taken as exact, however large its offset was."""
+        return Reduced(self.rows, _unmoved(self.shift), self.n)
+
     def widened(self, solution: Solution, columns: Sequence[int]) -> Array:
         """The θ of a regression on some columns, with zeros for the others."""
         theta = np.zeros(self.rows.shape[1])
         theta[[*columns, -1]] = solution.theta
         return theta
+
+
+def _unmoved(shift: Shift) -> Shift:
+    return shift._replace(by=np.zeros_like(shift.by))

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from betahat.arrays import Array, Indices
+from betahat.linalg.reduced import NEGLIGIBLE
 from betahat.linalg.solution import Solution
 
-# A residual this small a part of its column is taken for rounding error.
-_NEGLIGIBLE = 1e-10
 _INVOLVED = 1e-8
 
 
@@ -20,7 +19,7 @@ class Residuals:
 
     def __init__(self, rows: Array) -> None:
         self._columns = np.array(rows.T, order="C")
-        self._least = _NEGLIGIBLE * np.linalg.norm(rows, axis=0)
+        self._least = NEGLIGIBLE * np.linalg.norm(rows, axis=0)
 
     def absorb(self, columns: Sequence[int]) -> None:
         """Project out independent columns: a step of modified Gram–Schmidt."""

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Indices
+from betahat.arrays import Array, Indices
 from betahat.data.block import Block, is_missing
 from betahat.data.levels import Levels, Tally
 from betahat.data.parallel import add
@@ -135,6 +135,10 @@ def make_folds(
         n: The number of rows used, if it is known. That can save a pass.
     """
     repeats, seed = check_count("repeats", repeats), check_count("seed", seed, 0)
+    if np.ndim(folds):
+        raise BetahatError(
+            "Put each row's fold in a column of the data, and give `folds` its name."
+        )
     if not isinstance(folds, str):
         folds = check_count("folds", folds, 2)
     elif repeats > 1:
@@ -311,3 +315,15 @@ def all_but_each(parts: list[T], merge: Callable[[T, T], T] = add) -> Iterator[T
     yield after.pop()
     for before in itertools.accumulate(parts[:-1], merge):
         yield merge(before, after.pop()) if after else before
+
+
+def pooled_error(squares: Array, weight: Array) -> tuple[Array, Array]:
+    """Each model's mean squared error and its standard error, which is glmnet's `cvsd`.
+
+    The arguments are Σwe² and Σw, by repeat, fold and model. Repeats reuse the same rows, so their
+    variances are averaged rather than divided.
+    """
+    total = weight.sum(1, keepdims=True)
+    means = squares.sum(1, keepdims=True) / total
+    spread = (weight / total * (squares / weight - means) ** 2).sum(1).mean(0)
+    return means.mean((0, 1)), np.sqrt(spread / (squares.shape[1] - 1))

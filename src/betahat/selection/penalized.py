@@ -21,7 +21,7 @@ from betahat.linalg.shift import Shift
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Rows
 from betahat.progress import progress
-from betahat.selection.folds import Folds, fold_columns, make_folds
+from betahat.selection.folds import Folds, fold_columns, make_folds, pooled_error
 from betahat.selection.path import (
     MOST_COEFFICIENTS,
     MOST_PENALIZED_COLUMNS,
@@ -215,13 +215,11 @@ def _solve(
         except ConvergenceError as error:
             raise BetahatError(
                 f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
-                "the columns are too nearly dependent. Use larger `lambdas`, or `ridge`."
+                "the columns are too nearly dependent. Use larger `lambdas`, or `lm` for λ = 0."
             ) from None
     if folds is None:
         return thetas, None
-    by_fold, shares = np.array(errors) / sets.weights[:, None], sets.weights / sets.weights.sum()
-    mse = shares @ by_fold
-    std_error = np.sqrt(shares @ (by_fold - mse) ** 2 / (folds.count - 1))
+    mse, std_error = pooled_error(np.array([errors]), sets.weights[None, :, None])
     return thetas, Validation(folds.description, frozen(mse), frozen(std_error))
 
 

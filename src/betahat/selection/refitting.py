@@ -51,9 +51,7 @@ def reduce_rows(rows: Rows) -> tuple[Reduced, Census]:
         census.check_some_used()
         return Reduced(_all_rows(rows), rows.shift, census.used), census
     solution, census = least_squares(rows)
-    r = solution.factor.r.copy()
-    r[-1, -1] = solution.rss**0.5  # what is rounding error to the full model may not be to others
-    return Reduced(r, rows.shift, census.used, solution.factor), census
+    return Reduced.of(solution.factor, rows.shift, census.used, rows.blocks), census
 
 
 def turns(folds: Folds) -> list[Turn]:
@@ -105,9 +103,10 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
     for repeat, parts in enumerate(products):
         for fold, cross in enumerate(all_but_each(parts)):
             if (repeat, fold) in wanted:
-                factor, _ = factorize(cross.toarray(), partial(blocks, repeat, fold), rows.shift)
+                training = partial(blocks, repeat, fold)
+                factor, _ = factorize(cross.toarray(), training, rows.shift)
                 n = folds.n - int(sizes[repeat, fold])
-                yield (repeat, fold), Reduced(factor.r, rows.shift, n, factor)
+                yield (repeat, fold), Reduced.of(factor, rows.shift, n, training)
 
 
 def _stacked(*parts: Array) -> Array:
@@ -127,22 +126,6 @@ class Losses(NamedTuple):
     squares: Array
     absolute: Array
     fourth: Array
-
-    @property
-    def mse(self) -> Array:
-        """Each model's weighted mean squared error, over all the held-out rows."""
-        return np.asarray(self.squares.sum((0, 1)) / self.weight.sum((0, 1)))
-
-    @property
-    def std_error(self) -> Array:
-        """The standard error of `mse` from the spread of the K folds' own: glmnet's `cvsd`.
-
-        Repeats reuse the same rows, so their variances are averaged rather than divided.
-        """
-        total = self.weight.sum(1, keepdims=True)
-        gaps = self.squares / self.weight - self.squares.sum(1, keepdims=True) / total
-        spread = (self.weight / total * gaps**2).sum(1).mean(0)
-        return np.asarray(np.sqrt(spread / (self.n.shape[1] - 1)))
 
 
 def loss_terms(errors: Array, weights: Array | None) -> Array:

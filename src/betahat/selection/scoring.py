@@ -91,9 +91,12 @@ def score(
         raise BetahatError(f"The rows to score lack {listing(absent)}. Add values.")
     back, notes = choose_scale(design, scale)
     condition = None if subset is None else column_or_expression("subset", subset, source)
+    known = () if isinstance(model, Fit) else ("at",) if own else options
+    if unknown := [name for name in options if name not in known]:
+        raise BetahatError(
+            f"`score` has no option {listing(unknown)} for this model. Leave it out."
+        )
     if isinstance(model, Fit):
-        if options:
-            raise BetahatError(f"`score` has no option {listing(options)} for a fit. Leave it out.")
         extra = model.error_inputs
         absent = [name for node in extra for name in node.columns() if source.find(name) is None]
         if not getattr(model, "diagonal", True):

@@ -28,7 +28,7 @@ from betahat.model.rows import Memory, Rows
 from betahat.model.sandwich import Errors
 from betahat.results import Titled
 from betahat.selection.candidates import Candidate, Criteria, Scope, badness
-from betahat.selection.folds import fold_columns, make_folds, make_split
+from betahat.selection.folds import fold_columns, make_folds, make_split, pooled_error
 from betahat.selection.parts import both, outside_fold
 from betahat.selection.refitting import held_out_losses, in_each_turn, reduce_rows
 from betahat.wording import counted
@@ -192,7 +192,8 @@ class Search:
             return np.column_stack([best[found[place]] for place in nearest])
 
         losses = held_out_losses(folds, in_each_turn(folds, thetas), None)
-        return {"cv_mse": losses.mse, "cv_std_error": losses.std_error}
+        mse, std_error = pooled_error(losses.squares, losses.weight)
+        return {"cv_mse": mse, "cv_std_error": std_error}
 
     def _fit(self, outcome: Outcome) -> Fit:
         """The winner, on the search's own rows: a row that lacks a rejected term stays out."""
@@ -209,8 +210,8 @@ class Search:
                 f"A search chose these terms on {counted(outcome.census.used, 'other row')}, so "
                 "the tests and intervals are not biased by the choice."
             )
-        options = {**self.options, "subset": subset}
-        return _chosen(note, formula, rows.source, **options)
+        choice = _Choice(note, subset, self.options["subset"])
+        return choice.fit(formula, rows.source, **{**self.options, "subset": subset})
 
     def result(self, title: str, leading: dict[str, pl.Series], outcome: Outcome) -> Selection:
         """The result, whose table starts with the `leading` columns."""
@@ -241,17 +242,30 @@ class Search:
         return Selection(title, table, notes, self.criterion, terms, outcome.winner, best, self)
 
 
-def _chosen(note: str, formula: Formula, data: Data, **options: Any) -> Fit:
-    """A fit with a note on its choice, which an `update` on the same data keeps."""
-    fit = lm(formula, data, **options)
-    again = update_wrapper(partial(_again, note, fit.require_rows("A search").source), lm)
-    return replace(fit, caveats=(*fit.caveats, note), recipe=Recipe(again, fit.options))
+class _Choice(NamedTuple):
+    """What a chosen fit must remember through an `update`.
 
+    Attributes:
+        note: What its p-values are worth, on the rows that `subset` picks.
+        asked: The user's own `subset`, without the conditions that the search added.
+    """
 
-def _again(note: str, source: Source, formula: Formula, data: Data, **options: Any) -> Fit:
-    return (
-        _chosen(note, formula, data, **options) if data is source else lm(formula, data, **options)
-    )
+    note: str
+    subset: str | None
+    asked: str | None
+
+    def fit(self, formula: Formula, data: Data, **options: Any) -> Fit:
+        fit = lm(formula, data, **options)
+        again = update_wrapper(partial(self.refit, fit.require_rows("A search").source), lm)
+        note = self.note if options.get("subset") == self.subset else SEARCHED
+        return replace(fit, caveats=(*fit.caveats, note), recipe=Recipe(again, fit.options))
+
+    def refit(self, source: Source, formula: Formula, data: Data, **options: Any) -> Fit:
+        if data is source:
+            return self.fit(formula, data, **options)
+        if options.get("subset") == self.subset:
+            options["subset"] = self.asked
+        return lm(formula, data, **options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

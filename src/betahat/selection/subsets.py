@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from betahat.data.opening import Data
 from betahat.data.parallel import thread_map
 from betahat.errors import BetahatError, check_choice, check_count
 from betahat.linalg.factor import rounding_error
-from betahat.linalg.reduced import Reduced
+from betahat.linalg.reduced import NEGLIGIBLE, Reduced
 from betahat.linalg.solution import Solution
 from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
 from betahat.progress import progress
@@ -23,7 +24,8 @@ from betahat.selection.search import Search, Selection
 # A node costs the cube of its columns, and cannot be interrupted.
 MOST_FREE_COLUMNS = 1_200
 MOST_NBEST = 1_000
-_LEAST_RESIDUAL, _MOST_NOISE = 1e-10, 1e-6
+_MOST_NOISE = 1e-6
+_TIED_DIGITS = 10
 
 
 def best_subsets(
@@ -125,9 +127,35 @@ class Exhaustive(NamedTuple):
         return False
 
     def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]:
-        free, fixed = scope.free, scope.columns(scope.kept)
-        columns = [*fixed, *scope.columns(free)[scope.intercept :]]
+        columns = [*scope.columns(scope.kept), *scope.columns(scope.free)[scope.intercept :]]
         full = reduced.regress(columns)
+        models = self._search(scope, reduced, columns, full)
+        if full.kept.all() or not _loses_residuals(reduced, columns, full):
+            return models
+        # Whether a column is aliased then depends on the model, so try both readings.
+        literal = reduced.literal()
+        models += self._search(scope, literal, columns, literal.regress(columns))
+        return self._refitted(scope, reduced, {model.terms for model in models})
+
+    def _refitted(
+        self, scope: Scope, reduced: Reduced, found: set[frozenset[int]]
+    ) -> list[Candidate]:
+        """The best of these models at each size, with each one's own rank and RSS."""
+
+        def order(model: Candidate) -> tuple[float, int, list[int]]:
+            return float(f"{model.rss:.{_TIED_DIGITS}g}"), len(model.terms), sorted(model.terms)
+
+        by_rank: defaultdict[int, list[Candidate]] = defaultdict(list)
+        for terms in found:
+            solution = reduced.regress(scope.columns(terms))
+            by_rank[solution.rank].append(Candidate(terms, solution.rank, solution.rss))
+        ranks = sorted(k for k in by_rank if k <= scope.most_rank(reduced.n, self.max_size))
+        return [model for k in ranks for model in sorted(by_rank[k], key=order)[: self.nbest]]
+
+    def _search(
+        self, scope: Scope, reduced: Reduced, columns: list[int], full: Solution
+    ) -> list[Candidate]:
+        free, fixed = scope.free, scope.columns(scope.kept)
         base = int(full.kept[: len(fixed)].sum())
         scope.check_room(base, reduced.n, self.max_size)
         r, least = _free_factor(full, len(fixed))
@@ -152,10 +180,17 @@ class Exhaustive(NamedTuple):
         ]
 
 
+def _loses_residuals(reduced: Reduced, columns: list[int], full: Solution) -> bool:
+    """Whether a column that the full model calls aliased has a residual that others may need."""
+    x, aliased = reduced.rows[:, columns], ~full.kept
+    residuals = np.linalg.norm(x @ full.factor.inverse[:-1, :-1][:, aliased], axis=0)
+    return bool((residuals > NEGLIGIBLE * np.linalg.norm(x[:, aliased], axis=0)).any())
+
+
 def _free_factor(full: Solution, fixed: int) -> tuple[Array, float]:
     """The scaled factor of the columns after the `fixed` ones, and the `least` real residual."""
     lengths = np.linalg.norm(full.factor.r, axis=0)
-    r, least = full.factor.r[fixed:, fixed:].copy(), _LEAST_RESIDUAL
+    r, least = full.factor.r[fixed:, fixed:].copy(), NEGLIGIBLE
     if (aliased := np.flatnonzero(~full.kept[fixed:]) + fixed).size:
         noises = rounding_error(full.factor, full.shift, full.factor.inverse[:, aliased])
         for column, noise in zip(aliased, noises, strict=True):

@@ -23,7 +23,14 @@ from betahat.model.response import ResponseScale, choose_scale
 from betahat.model.rows import Batch, Rows
 from betahat.progress import progress
 from betahat.results import Titled
-from betahat.selection.folds import Folds, fold_columns, make_folds, make_split, with_levels
+from betahat.selection.folds import (
+    Folds,
+    fold_columns,
+    make_folds,
+    make_split,
+    pooled_error,
+    with_levels,
+)
 from betahat.selection.parts import outside_fold
 from betahat.selection.refitting import (
     Losses,
@@ -194,7 +201,10 @@ def validate(model: Model, folds: Folds, scale: str, *, weighted: bool = True) -
         if folds.train is not None:
             losses = Losses(*(part[:, 1:] for part in losses))
         table, sums = _by_fold(losses, folds), np.sum(losses, axis=(1, 2, 3))
-        std_error = float(losses.std_error[0]) if folds.train is None else _row_error(sums)
+        if folds.train is None:
+            std_error = pooled_error(losses.squares, losses.weight)[1].item()
+        else:
+            std_error = _row_error(sums)
     if lost:
         notes.insert(0, _lost_note(lost))
         warn(notes[0])
