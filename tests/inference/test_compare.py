@@ -108,9 +108,10 @@ def test_streamed_and_saved_fits(data, streamed, tmp_path):
 
 
 def test_robust_and_instrumented_fits_get_wald_tests(data):
+    data = data.with_columns(lever=data["x"] + data["w"])
     for full in (
         bh.lm("y ~ x + z + k", data, cluster="g"),
-        bh.iv("y ~ x + z + k", data, endogenous=["x"], instruments=["I(x + w)"]),
+        bh.iv("y ~ x + z + k", data, endogenous=["x"], instruments=["lever"]),
     ):
         test, wald = bh.compare(full.update(". ~ x + I(z + k)"), full), bh.hypothesis(full, "z = k")
         assert (test.statistic, test.df_denom) == approx((wald.statistic, wald.df_denom))

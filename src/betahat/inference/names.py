@@ -11,7 +11,6 @@ from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.design import CodedTerm, Design
 from betahat.formula.syntax import Span
-from betahat.model.fit import check_fit as check_fit
 
 _MOST_REORDERED = 3
 _WORD = re.compile(r"[\w.\u0300-\u036f]")
