@@ -131,7 +131,11 @@ def test_bins_of_pandas_are_carried_to_a_file(tmp_path):
 def test_pandas_needs_no_pyarrow():
     script = f"""
 import sys
-sys.modules["pyarrow"] = None
+class Absent:
+    def find_spec(name, *rest):
+        if name == "pyarrow":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
 import pandas as pd, betahat as bh
 frame = pd.read_csv(bh.example("penguins")).convert_dtypes().astype({{"sex": "category"}})
 print(bh.lm({FORMULA!r}, frame).predict(frame, keep=["species", "sex"]).to_pandas().shape)

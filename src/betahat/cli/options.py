@@ -47,9 +47,6 @@ class Model:
     """The confidence level."""
 
     def fit(self, formula: str, data: str, reading: Reading) -> bh.Fit:
-        from betahat.model.prepare import check_order
-
-        check_order(formula, data)
         return bh.lm(formula, reading.open(data), **vars(self))
 
 

@@ -39,6 +39,8 @@ def list_files(path: str | os.PathLike[str]) -> list[str]:
                 f"The folder `{name}` has files of several formats ({listing(sorted(formats))}). "
                 f"Choose among them with a pattern such as `{os.path.join(name, '*.csv')}`."
             )
+    elif not os.path.exists(name) and re.search(r"\s~|^\w+~[^/\\]*$", name):
+        raise BetahatError(f"`{name}` is a formula, where the data should be. Swap them.")
     elif not os.path.exists(name) and re.search(r"[*?[]", name):
         found = glob.glob(name, recursive=True)
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, cast
@@ -56,7 +55,6 @@ def prepare(
         extending: A design whose means and knots are reused, and whose levels are kept too.
         most_columns: The limit on the model's columns.
     """
-    check_order(formula, data)
     source = as_source(data)
     weighting = None if weights is None else column_or_expression("weights", weights, source)
     condition = None if subset is None else column_or_expression("subset", subset, source)
@@ -88,16 +86,6 @@ def prepare(
     design = Design(formula, kinds, learned, levels, most_columns)
     by_group = {name: counted[column_node(name).code] for name in groups}
     return shifted_rows(source, framing, design, by_group)
-
-
-def check_order(formula: object, data: object) -> None:
-    """Refuse a formula that was given as the data."""
-    if isinstance(data, str) and "~" in data[1:]:
-        is_formula = (
-            "~" in formula[1:] if isinstance(formula, str) else isinstance(formula, Formula)
-        )
-        if not is_formula and not os.path.exists(os.path.expanduser(data)):
-            raise BetahatError("The formula and the data are in each other's place. Swap them.")
 
 
 def column_or_expression(option: str, text: str, source: Source) -> Node:
