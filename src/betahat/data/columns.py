@@ -65,9 +65,9 @@ def _days(times: NDArray[Any]) -> NDArray[Any]:
 
 def _from_polars(name: str, series: pl.Series) -> Column:
     dtype = series.dtype
-    if isinstance(dtype, (pl.Float64, pl.Int64)) or dtype.is_numeric():
-        if not series.has_nulls() and series.n_chunks() == 1 and type(dtype) in _IN_PLACE:
-            return Column(series.to_numpy(), "number")
+    if type(dtype) in _IN_PLACE and not series.null_count() and series.n_chunks() == 1:
+        return Column(series.to_numpy(), "number")
+    if dtype.is_numeric():
         return Column(Deferred(series, _polars_numbers), "number")
     if dtype in (pl.Boolean, pl.Null):
         return Column(Deferred(series, _polars_numbers), "boolean")

@@ -139,7 +139,7 @@ class Tally:
         if isinstance(values, Labels):
             counts = np.bincount(values.codes, minlength=len(values.levels))
             return cls(values.levels, counts, values.declared)
-        numbers, counts = np.unique(values, return_counts=True)
+        numbers, counts = _count(values)
         wide = {"f": np.float64, "u": np.uint64}.get(numbers.dtype.kind, np.int64)
         return cls(pl.Series(numbers.astype(wide) + 0), counts)  # adding zero turns -0.0 into 0.0
 
@@ -160,8 +160,12 @@ class Tally:
             parts = [part for part in self._parts if len(part[1])] or self._parts
             frames = [pl.DataFrame({"value": values, "rows": rows}) for values, rows in parts]
             merged = pl.concat(frames, how="vertical_relaxed")
-            merged = merged.group_by("value", maintain_order=True).sum()
-            self._parts = [(merged["value"], merged["rows"].to_numpy())]
+            if merged["value"].dtype == pl.Int64 and not self.declared:
+                numbers, counts = _count(*(column.to_numpy() for column in merged))
+                self._parts = [(pl.Series(numbers), counts)]
+            else:
+                merged = merged.group_by("value", maintain_order=True).sum()
+                self._parts = [(merged["value"], merged["rows"].to_numpy())]
         return self._parts[0]
 
     def __len__(self) -> int:
@@ -188,6 +192,20 @@ class Tally:
             )
         levels = Levels(values, counts, "text" if values.dtype == pl.String else kind)
         return levels if self.declared else levels.reordered(_order(values))
+
+
+def _count(values: NDArray[Any], rows: Indices | None = None) -> tuple[NDArray[Any], Indices]:
+    """The distinct numbers and their rows. Whole numbers in a compact range need no sort."""
+    if values.dtype.kind == "i" and len(values):
+        low = int(values.min())
+        if int(values.max()) - low < 8 * len(values):
+            counts = np.bincount(np.subtract(values, low, dtype=np.intp), rows)
+            seen = np.flatnonzero(counts > 0)
+            return seen + low, counts[seen].astype(np.intp)
+    if rows is None:
+        return np.unique(values, return_counts=True)
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(places, rows).astype(np.intp)
 
 
 def _order(values: pl.Series) -> Indices:

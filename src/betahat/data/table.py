@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -41,13 +42,13 @@ class Table(Source):
     @classmethod
     def from_pandas(cls, frame: Any) -> Table:
         frame = frame.copy(deep=False)
-        names = frame.columns.tolist()
-        if not all(isinstance(name, str) for name in names):
-            frame.columns = names = [str(name) for name in names]
+        names = [str(name) for name in frame.columns.tolist()]
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise BetahatError(f"More than one column is called `{twice}`. Rename them.")
-        return cls(names, frame.__getitem__, len(frame))
+        frame.columns = range(len(names))  # pandas finds a column by number several times faster
+        places = {name: place for place, name in enumerate(names)}
+        return cls(names, partial(_numbered, frame, places), len(frame))
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[Any, Any]) -> Table:
@@ -104,6 +105,10 @@ class Table(Source):
             return iter([function(self.block(0, size))])
         starts = range(0, self.height, size)
         return thread_map(lambda start: function(self.block(start, size)), starts)
+
+
+def _numbered(frame: Any, places: Mapping[str, int], name: str) -> Any:
+    return frame[places[name]]
 
 
 def _length(name: str, values: Any) -> int | None:

@@ -6,7 +6,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -73,7 +73,7 @@ class Design:
         most_columns: int = MOST_COLUMNS,
     ) -> None:
         self.formula, self.kinds, self.learned, self.levels = formula, kinds, learned, levels
-        self.terms = _code_terms(formula, levels)
+        self.terms = _code_terms(formula, levels) if levels else _numeric_terms(formula)
         width = self.terms[-1].columns.stop if self.terms else int(formula.intercept)
         _check_width(self.terms, width, most_columns)
         names = ["Intercept"] if formula.intercept else []
@@ -214,6 +214,12 @@ def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTe
         coded.append(CodedTerm(term_name(term), term, tuple(skips), tuple(widths), columns))
         start = columns.stop
     return tuple(coded)
+
+
+@lru_cache(maxsize=64)
+def _numeric_terms(formula: Formula) -> tuple[CodedTerm, ...]:
+    """Without factors the coding follows from the formula alone, so a loop of fits shares it."""
+    return _code_terms(formula, {})
 
 
 def _check_width(terms: tuple[CodedTerm, ...], width: int, most: int) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from betahat.arrays import Array, Indices
 from betahat.linalg.matrix import Matrix
 
+_PENDING = 3
+
 
 class GroupSums:
     """Σ wᵢmᵢ over the rows of each of `count` groups.
@@ -17,7 +19,8 @@ class GroupSums:
 
     def __init__(self, block: Matrix, weights: Array, codes: Indices, count: int) -> None:
         self._count, self._at, self._sparse = count, block.at, []
-        self._codes: Indices | None = None
+        self._totals: Array | None = None
+        self._pending: list[tuple[Indices, Array]] = []
         codes = codes.astype(np.intp, copy=False)
         if block.sparse is not None:
             entries = block.sparse.tocoo()
@@ -25,30 +28,31 @@ class GroupSums:
             self._sparse = [type(block.sparse)((values, places), (count, block.width))]
         if block.n and (codes[1:] >= codes[:-1]).all():
             starts = np.flatnonzero(np.diff(codes, prepend=-1))
-            self._codes = codes[starts]
-            self._sums = np.add.reduceat(block.dense * weights, starts, axis=1)
+            sums = np.add.reduceat(block.dense * weights, starts, axis=1)
+            self._pending.append((codes[starts], sums))
         elif count > block.n:
-            self._codes, self._sums = codes, block.dense * weights
+            self._pending.append((codes, block.dense * weights))
         else:
-            self._sums = np.empty((len(block.dense), count))
-            for sums, column in zip(self._sums, block.dense, strict=True):
-                sums[:] = np.bincount(codes, column * weights, count)
-
-    def _add_to(self, totals: Array) -> Array:
-        if self._codes is None:
-            totals += self._sums
-        else:
-            for total, parts in zip(totals, self._sums, strict=True):
-                np.add.at(total, self._codes, parts)
-        return totals
+            self._totals = np.array(
+                [np.bincount(codes, x * weights, count) for x in block.dense], float
+            )
 
     def _complete(self) -> Array:
-        if self._codes is not None:
-            self._sums, self._codes = self._add_to(np.zeros((len(self._sums), self._count))), None
-        return self._sums
+        if self._totals is None:
+            self._totals = np.zeros((len(self._pending[0][1]), self._count))
+        for column, total in enumerate(self._totals):
+            for codes, parts in self._pending:
+                np.add.at(total, codes, parts[column])
+        self._pending = []
+        return self._totals
 
     def __add__(self, other: GroupSums) -> GroupSums:
-        other._add_to(self._complete())
+        if other._totals is not None:
+            self._complete()[:] += other._totals
+        self._pending += other._pending
+        # Taking several blocks a column at a time keeps that column's totals in cache.
+        if sum(len(codes) for codes, _ in self._pending) > _PENDING * self._count:
+            self._complete()
         # Joining only parts of like size keeps the cost of the sparse sums nearly linear.
         for part in other._sparse:
             while self._sparse and self._sparse[-1].nnz <= 2 * part.nnz:

@@ -75,7 +75,8 @@ class Solution(NamedTuple):
     @property
     def coordinates(self) -> Array:
         """QᵀM̃: every column in that basis. The last, Qᵀỹ, holds the effects."""
-        return self.factor.r[:-1][self.kept]
+        rows = self.factor.r[:-1]
+        return frozen(rows) if self.rank == len(rows) else rows[self.kept]
 
     def direction(self, combination: Array) -> Array:
         """The unit vector, in the orthonormal basis, along a combination of the columns."""

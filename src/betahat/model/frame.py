@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,19 +99,26 @@ class Framing(NamedTuple):
     def nodes(self) -> list[Node]:
         return [node for node in (*self.numeric, *self.others, self.weights, self.subset) if node]
 
-    def frame(self, block: Block, *, trusting: bool = False) -> Frame:
-        """The used rows. `trusting` takes it that the `numeric` variables are all finite."""
+    def frame(self, block: Block, doubted: Container[Node] | None = None) -> Frame:
+        """The used rows. Given `doubted`, the other `numeric` variables are taken to be finite."""
         values: dict[str, Any] = {
             node.code: evaluate(node, block, self.learned) for node in self.others
         }
         weights = (self.weights,) if self.weights else ()
         for node in (*self.numeric, *weights):
             values[node.code] = evaluate_numbers(node, block, self.learned)
-        checked = (*(() if trusting else self.numeric), *self.others, *weights)
-        suspects = [node for node in checked if not _complete(values[node.code])]
+        checked = self.numeric if doubted is None else [n for n in self.numeric if n in doubted]
+        suspects = [
+            node for node in (*checked, *self.others, *weights) if not _complete(values[node.code])
+        ]
         if not (suspects or self.weights or self.subset):
             return Frame(None, values, None, Census(block.size))
         keep, census = self._sift(block, values, suspects)
+        if census.incomplete and doubted is not None:
+            # A row that is dropped anyway still counts against each column that it lacks.
+            dropped = np.flatnonzero(~keep)
+            if not all(n in doubted or _complete(values[n.code][dropped]) for n in self.numeric):
+                return self.frame(block)
         used = None if census.used == block.size else np.flatnonzero(keep)
         if used is not None:
             values = {code: _take(value, used) for code, value in values.items()}
@@ -118,6 +126,15 @@ class Framing(NamedTuple):
             return Frame(used, values, None, census)
         w = values[self.weights.code]
         return Frame(used, values, w, census._replace(log_weights=float(np.log(w).sum())))
+
+    def with_gaps(self, census: Census) -> frozenset[Node]:
+        """The numeric variables that use a column in which values were found missing."""
+        gaps = census.missing.keys()
+        return (
+            frozenset(n for n in self.numeric if not gaps.isdisjoint(n.columns()))
+            if gaps
+            else frozenset()
+        )
 
     def _sift(
         self, block: Block, values: Mapping[str, Any], suspects: list[Node]
@@ -154,11 +171,12 @@ class Framing(NamedTuple):
 def _complete(value: Any) -> bool:
     if isinstance(value, Labels):
         return bool(value.codes.min(initial=0) >= 0)
-    return bool(np.isfinite(value).all())
+    # One sweep, with no mask to build. An overflow only sends the column on to a closer look.
+    return value.dtype.kind != "f" or math.isfinite(np.vdot(value, value))
 
 
 def _take(value: Any, rows: Indices) -> Any:
-    return value[rows] if isinstance(value, Labels) else value.take(rows, axis=-1)
+    return value[rows] if isinstance(value, Labels) else value.take(rows, -1, mode="clip")
 
 
 def _unusable(value: Any) -> Any:

@@ -61,11 +61,12 @@ def prepare(
     if not isinstance(formula, Formula):
         named = [weighting.value] if weighting and weighting.form == "name" else []
         formula = expand_on(formula, source, [*groups, *named])
-    variables = [_response(formula), *formula.variables, *formula.offsets]
+    predictors = formula.variables
+    variables = [_response(formula), *predictors, *formula.offsets]
     nodes = [*variables, *filter(None, (weighting, condition))]
     source = source.select([*columns_of(nodes, source), *groups, *extra])
     kinds = source.kinds
-    factors = [variable for variable in formula.variables if is_categorical(variable, kinds)]
+    factors = [variable for variable in predictors if is_categorical(variable, kinds)]
     learned = dict(earlier.learned) if (earlier := like or extending) else {}
     framing = framing_for(
         variables, set(factors).__contains__, weights=weighting, subset=condition, learned=learned

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -100,12 +100,12 @@ class Memory:
     """What passes over the same rows tell one another.
 
     Attributes:
-        complete: Whether no missing number has been met.
+        doubted: The variables in which a missing number has been met.
         sums: Each block's column sums at the first pass, to notice edits to borrowed arrays.
     """
 
-    def __init__(self, complete: bool = False) -> None:
-        self.complete = complete
+    def __init__(self, doubted: frozenset[Node] = frozenset()) -> None:
+        self.doubted = doubted
         self.sums: dict[int, list[float]] = {}
 
 
@@ -143,15 +143,16 @@ class Rows:
         return function(batch)
 
     def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
-        """Until a missing number turns up, let finite column sums stand in for a search for one."""
-        if self.memory.complete:
-            with contextlib.suppress(BetahatError), np.errstate(all="ignore"):
-                batch = make_batch(block, self.framing, self.design, self.shift.by, trusting=True)
-                if math.isfinite(sum(sums := batch.sums())):
-                    return batch, sums
-            self.memory.complete = False
-        batch = self.batch(block)
-        return batch, batch.sums() if self.source.borrowed else []
+        """Finite column sums stand in for a search of the variables that have had no gap so far."""
+        batch, sums, doubted = None, [], self.memory.doubted
+        with contextlib.suppress(BetahatError), np.errstate(all="ignore"):
+            batch = make_batch(block, self.framing, self.design, self.shift.by, doubted)
+            sums = batch.sums()
+        if batch is None or not math.isfinite(sum(sums)):
+            batch = self.batch(block)
+            sums = batch.sums()
+        self.memory.doubted |= self.framing.with_gaps(batch.frame.census)
+        return batch, sums
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
         """The function of each batch, in the input's order. It may run on several threads."""
@@ -233,7 +234,7 @@ def shifted_rows(
     pilot = make_batch(source.head(size if single else PILOT_ROWS), framing, design, None)
     shift = Shift.choose(pilot.matrix, design.anchor)
     rows = Rows(
-        source, framing, design, shift, groups, size, Memory(not pilot.frame.census.incomplete)
+        source, framing, design, shift, groups, size, Memory(framing.with_gaps(pilot.frame.census))
     )
     if single:
         dense = pilot.matrix.dense
@@ -244,9 +245,13 @@ def shifted_rows(
 
 
 def make_batch(
-    block: Block, framing: Framing, design: Design, shift: Array | None, *, trusting: bool = False
+    block: Block,
+    framing: Framing,
+    design: Design,
+    shift: Array | None,
+    doubted: Container[Node] | None = None,
 ) -> Batch:
-    frame = framing.frame(block, trusting=trusting)
+    frame = framing.frame(block, doubted)
     values, formula = frame.values, design.formula
     if design.levels:
         values = dict(values)
@@ -294,6 +299,10 @@ def framing_for(
 
 class NewRows(Rows):
     """Rows that a design was not learned from. Text among them may spell a date or a truth."""
+
+    def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
+        """Nothing is trusted, because an `extra` column is no part of the sums."""
+        return self.batch(block), []
 
     def batch(self, block: Block) -> Batch:
         columns = dict(block.columns)

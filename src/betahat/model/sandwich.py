@@ -26,14 +26,6 @@ from betahat.model.scarcity import few_clusters
 from betahat.model.serial import default_lags, newey_west
 from betahat.wording import counted, listing
 
-__all__ = [
-    "CLIPPED",
-    "KINDS",
-    "LEVERAGE_ONE",
-    "Errors",
-    "estimate_covariance",
-]
-
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC")
 CLIPPED = (
     "The two-way clustered covariance had negative eigenvalues, which were set to zero. That "

@@ -93,7 +93,7 @@ class Objective:
             return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
         with np.errstate(all="ignore"):
             block, by = self._block(points), fit.solution.shift.by
-            matrix = make_batch(block, self._framing, fit.design, by, trusting=True).matrix
+            matrix = make_batch(block, self._framing, fit.design, by, doubted=()).matrix
             leverage, eta = self._predictor.leverage(matrix), matrix.dot(fit.solution.theta)
             known = self._predictor.estimable(matrix, leverage) & np.isfinite(eta)
             return np.where(known, self.of_means(points, np.where(known, eta, 0)), np.nan), leverage

@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.errors import BetahatError
-from betahat.model.sandwich import LEVERAGE_ONE
+from betahat.model.meat import LEVERAGE_ONE
 from betahat.theory import exact
 from betahat.theory.world import Model, World
 
