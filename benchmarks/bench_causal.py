@@ -32,11 +32,24 @@ def matchit(frame, options=""):
     return R(code, frame, ("MatchIt",))
 
 
+def matchit_in_full(frame):
+    """The estimate with a robust standard error and the balance, as betahat gives it."""
+    code = (
+        f"m <- matchit({FORMULA.replace('y ~', 'a ~')}, d, replace = TRUE); summary(m); "
+        "fit <- lm(y ~ a, match.data(m, data = d), weights = weights); vcovHC(fit); coef(fit)[2]"
+    )
+    return R(code, frame, ("MatchIt", "sandwich"))
+
+
 def race_matching(rows=100_000):
     frame = study(rows)
     name = f"matching, {rows:,} × 10"
-    yield Race(name, partial(matched, frame), {"MatchIt": (matchit(frame), 10)}, 1e-4)
-    within = {"MatchIt": (matchit(frame, ", exact = ~g"), 10)}
+    peers = {
+        "MatchIt, estimate alone": (matchit(frame), 10),
+        "MatchIt, with balance and error": (matchit_in_full(frame), 10),
+    }
+    yield Race(name, partial(matched, frame), peers, 1e-4)
+    within = {"MatchIt, estimate alone": (matchit(frame, ", exact = ~g"), 10)}
     yield Race(f"{name}, within 20 cells", partial(matched, frame, "g"), within, 1e-4)
 
 

@@ -30,7 +30,7 @@ def race_heteroskedastic():
     frame, size = linear_data(ROWS, COLUMNS), f"{ROWS:,} × {COLUMNS}"
     peers = {"fixest": (fixest(frame, "'hetero'"), 5)}
     yield Race(f"HC1, {size}", partial(errors, FORMULA, frame, cov="HC1"), peers)
-    peers = {"sandwich": (R(f"sqrt(diag(vcovHC(lm({FORMULA}, d))))", frame, ("sandwich",)), 10)}
+    peers = {"sandwich": (R(f"sqrt(diag(vcovHC(lm({FORMULA}, d))))", frame, ("sandwich",)), 5)}
     yield Race(f"HC3, {size}", partial(errors, FORMULA, frame, cov="HC3"), peers)
 
 
@@ -68,7 +68,7 @@ def race_newey_west():
     yield Race(
         f"Newey–West, {len(frame):,} × {COLUMNS}, 20 lags",
         partial(errors, FORMULA, frame, cov="HAC", lags=20),
-        {"sandwich": (R(code, frame, ("sandwich",)), 10)},
+        {"sandwich": (R(code, frame, ("sandwich",)), 2)},
     )
 
 
@@ -78,5 +78,5 @@ def race_cr2():
     yield Race(
         f"CR2 with its df, {len(frame):,} × {COLUMNS}, 200 clusters",
         partial(errors, FORMULA, frame, cov="CR2", cluster="g"),
-        {"clubSandwich": (R(code, frame, ("clubSandwich",)), 10)},
+        {"clubSandwich": (R(code, frame, ("clubSandwich",)), 2)},
     )

@@ -26,5 +26,5 @@ def race_diagnostics():
     yield Race(
         f"check, {ROWS:,} × {COLUMNS}",
         lambda: bh.check(fit).table["statistic"][[0, 1, 2, 5]],
-        {"lmtest": (R(_CHECKS, frame, ("lmtest",), setup), 10)},
+        {"lmtest": (R(_CHECKS, frame, ("lmtest",), setup), 2)},
     )

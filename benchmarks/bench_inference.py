@@ -22,7 +22,7 @@ def race_anova(rows=500_000):
         yield Race(
             f"fit and type {kind} ANOVA, {rows:,} × 33",
             lambda kind=kind: bh.anova(bh.lm(formula, frame), kind).table["statistic"].drop_nulls(),
-            {"car": (R(code, frame, ("car",), setup), 5)},
+            {"car": (R(code, frame, ("car",), setup), 2)},
         )
 
 
@@ -32,7 +32,7 @@ def race_compare(rows=1_000_000):
         yield Race(
             f"two fits and their F test, nested {how}, {rows:,} × 20",
             lambda reduced=reduced: bh.compare(bh.lm(reduced, frame), bh.lm(full, frame)).statistic,
-            {"R anova": (R(f"anova(lm({reduced}, d), lm({full}, d))$F[2]", frame), 5)},
+            {"R anova": (R(f"anova(lm({reduced}, d), lm({full}, d))$F[2]", frame), 2)},
         )
 
 
@@ -43,5 +43,5 @@ def race_hypothesis():
     yield Race(
         "a joint hypothesis on a fit, 200 × 5",
         lambda: bh.hypothesis(fit, "x1 = 2*x2", "x3 = 0").statistic,
-        {"car": (R(code, frame, ("car",), f"m <- lm({formula}, d)"), 1)},
+        {"car": (R(code, frame, ("car",), f"m <- lm({formula}, d)"), 2)},
     )

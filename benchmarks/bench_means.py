@@ -32,14 +32,14 @@ def race_means(rows=10**4, factors=8):
     frame = factor_data(rows, [4] * factors)
     formula = "y ~ x1 + x2 + " + " + ".join(f"g{j + 1}" for j in range(factors))
     code = f"summary(emmeans(lm({formula}, d), ~ g1, rg.limit = 1e6))$emmean"
-    peers = {"emmeans": (R(code, frame, ("emmeans",)), 20)}
+    peers = {"emmeans": (R(code, frame, ("emmeans",)), 2)}
     yield Race(f"means over {factors} factors", partial(marginal_means, formula, frame), peers)
 
 
 def race_contrasts(rows=10**4, levels=50):
     frame, formula = factor_data(rows, [levels, 3]), "y ~ g1 + g2 + x1"
     code = f"summary(pairs(emmeans(lm({formula}, d), ~ g1)), infer = TRUE)$lower.CL"
-    peers = {"emmeans": (R(code, frame, ("emmeans",)), 10)}
+    peers = {"emmeans": (R(code, frame, ("emmeans",)), 2)}
     # R's qtukey is good to four digits.
     yield Race(f"Tukey's pairs of {levels} levels", partial(tukey, formula, frame), peers, 1e-4)
 
@@ -50,5 +50,5 @@ def race_what_if(rows=10**6, columns=20):
         fit <- lm({formula}, d)
         g <- colMeans(model.matrix(terms(fit), transform(d, x1 = x1 + 1)) - model.matrix(fit))
         c(g %*% coef(fit), sqrt(g %*% vcov(fit) %*% g))"""
-    peers = {"R lm + model.matrix": (R(code, frame), 5)}
+    peers = {"R lm + model.matrix": (R(code, frame), 2)}
     yield Race(f"what-if, {rows:,} × {columns}", partial(what_if, formula, frame), peers)

@@ -70,7 +70,7 @@ def race_wide(rows=500, columns=5000):
             peers = {f"glmnet, thresh {threshold:g}": (glmnet(frame, 1, threshold), goal)}
             yield Race(name, partial(ours, frame), peers, tolerance)
     # glmnet rescales the ridge term by each training set's spread of y, which is only nearly 1.
-    peers = {"glmnet, thresh 1e-12": (glmnet(frame, 0.5, 1e-12), 1)}
+    peers = {"glmnet, thresh 1e-12": (glmnet(frame, 0.5, 1e-12), 2)}
     yield Race(f"elastic net, {rows} × {columns:,}", partial(ours, frame, 0.5), peers, 1e-2)
 
 

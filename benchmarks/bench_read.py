@@ -45,5 +45,5 @@ def race_decimal_commas(rows=200_000):
         yield Race(
             f"read semicolons and decimal commas, {rows:,} × 10",
             partial(means, bh.read, path),
-            {"pandas, told both": (partial(means, pd.read_csv, path, sep=";", decimal=","), 1)},
+            {"pandas, told both": (partial(means, pd.read_csv, path, sep=";", decimal=","), 2)},
         )

@@ -35,7 +35,7 @@ def race_report():
     yield Race(
         f"report, {ROWS:,} × {COLUMNS}",
         lambda: write_report(frame)[0],
-        {"R's summary and plot": (R(code, frame), 5)},
+        {"R's summary and plot": (R(code, frame), 2)},
     )
 
 

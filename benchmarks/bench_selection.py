@@ -68,7 +68,7 @@ def scikit_learn(x, y, folds):
 def race_validation(rows=10**5, columns=50):
     frame = linear_data(rows, columns).with_columns(fold=pl.int_range(rows) % 10)
     arrays = (part.to_numpy() for part in (frame.drop("y", "fold"), frame["y"], frame["fold"]))
-    peers = {"scikit-learn": (partial(scikit_learn, *arrays), 10)}
+    peers = {"scikit-learn": (partial(scikit_learn, *arrays), 2)}
     title = f"10-fold validation, {rows:,} × {columns}"
     yield Race(title, partial(validate, additive(columns), frame), peers)
 

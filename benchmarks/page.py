@@ -76,6 +76,12 @@ def memory():
     )
 
 
+def sweep():
+    found = recorded("sweep")
+    rows = [[f"`{name}`", *map(seconds, times)] for name, *times in map(dict.values, found)]
+    return table(list(found[0]), rows)
+
+
 def accuracy():
     found = recorded("accuracy")
     return table(list(found[0]), [list(each.values()) for each in found])
@@ -105,7 +111,7 @@ def chart():
 
 if __name__ == "__main__":
     text = PAGE.read_text("utf-8")
-    for part in (races, memory, accuracy):
+    for part in (races, sweep, memory, accuracy):
         mark = f"<!-- {part.__name__} -->"
         text = re.sub(f"{mark}.*{mark}", f"{mark}\n\n{part()}\n\n{mark}", text, flags=re.DOTALL)
     PAGE.write_text(text, "utf-8")

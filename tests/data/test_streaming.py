@@ -148,6 +148,13 @@ def test_progress_shows_only_on_a_terminal(data, streamed, monkeypatch, capsys):
     assert not output and "3,000 rows" in shown
 
 
+def test_dask_may_join_partitions_when_few_columns_are_read(data, streamed):
+    frame = dd.read_parquet(streamed(data, 12))
+    with dask.config.set(scheduler="threads"):
+        fit = bh.lm("y ~ x", frame).update(". ~ . + z + w + k + site")
+        np.testing.assert_allclose(fit.residuals, fit.update(data=data).residuals, atol=1e-10)
+
+
 class TestOnTwoWorkers:
     @pytest.fixture(scope="class")
     @staticmethod

@@ -97,11 +97,10 @@ class Cluster(Source):
             found = _values(*(delayed(_examined)(part, chosen._columns, count) for part in parts))
             self._data[:] = [file for file, _ in found]
             self._lengths += [length for _, length in found if count]
-        elif not self._lengths:
-            one = chosen._columns[:1]
-            self._lengths += _values(
-                *(delayed(_length)(part, one) for part in self._partitions(one))
-            )
+        elif chosen._columns != self._columns:
+            # Dask joins small partitions according to the columns read, so their lengths differ.
+            parts = self._partitions(chosen._columns)
+            chosen._lengths = list(_values(*map(delayed(len), parts)))
         chosen.height = sum(self._lengths)
         chosen._head, chosen.kinds = chosen._preview(names)
         return chosen

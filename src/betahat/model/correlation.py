@@ -295,7 +295,8 @@ def by_class(matrix: Matrix, classes: Indices, count: int) -> Array:
 def _mixed(matrix: Matrix, own: Array | float, other: Matrix, times: Array | float) -> Matrix:
     """Each row times `own`, plus the same row of `other` `times` over."""
     dense = other.dense * times
-    dense += matrix.dense * own
+    for mixed, column in zip(dense, matrix.dense, strict=True):  # no second array of full size
+        mixed += column * own
     if matrix.sparse is None:
         return Matrix(dense)
     parts = [
