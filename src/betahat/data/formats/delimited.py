@@ -30,6 +30,7 @@ PIECE_BYTES = 2**24
 _HEAD_BYTES = 2**18
 _LONGEST_CELL = 2**20
 _COMPRESSION_RATIO = 5
+_TEXT_CELL_BYTES = 32  # with the copies that are made on the way to codes
 _ROWS_AT_ONCE = 2**14
 _BEYOND = " beyond"  # a cell after the last column, which shows that a row's cells have slipped
 
@@ -74,7 +75,8 @@ class Delimited(Grid):
             re.search(r"(?m)^ | $|  |\t", text) if self._sep == " " else f'{self._sep} "' in text
         )
         stored = os.path.getsize(location) * (_COMPRESSION_RATIO if packing else 1)
-        per_byte = 8 * layout.width * min(len(body), SAMPLE_ROWS) / max(len(text), 1)
+        row_bytes = 8 * len(self._plain) + _TEXT_CELL_BYTES * (layout.width - len(self._plain))
+        per_byte = row_bytes * min(len(body), SAMPLE_ROWS) / max(len(text), 1)
         self.size = int(stored * max(per_byte, 1))
 
     def whole(self, columns: Sequence[str]) -> pl.DataFrame:
