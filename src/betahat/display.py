@@ -149,15 +149,23 @@ def html_table(table: pl.DataFrame, most_rows: int = MOST_ROWS) -> str:
     return f"<table><thead>{row('th', header)}</thead><tbody>{rows}</tbody></table>{after}"
 
 
+def _html_line(line: str) -> str:
+    """The line escaped, with names as code. A formula keeps its backticks, which are syntax."""
+    pieces = [line] if " ~ " in line else wording.split_names(line)
+    escaped = enumerate(map(html.escape, pieces))
+    return "".join(f"<code>{piece}</code>" if place % 2 else piece for place, piece in escaped)
+
+
 def as_html(sections: Iterable[Section], notes: Sequence[str], most_rows: int = MOST_ROWS) -> str:
     """The sections and notes as a fragment of HTML."""
     parts = [
-        "<p>" + "<br>".join(map(html.escape, part.split("\n"))) + "</p>"
+        "<p>" + "<br>".join(map(_html_line, part.split("\n"))) + "</p>"
         if isinstance(part, str)
         else html_table(part, most_rows)
         for part in sections
     ]
     if notes:
-        parts.append("<ul>" + "".join(f"<li>{html.escape(note)}</li>" for note in notes) + "</ul>")
+        items = "".join(f"<li>{_html_line(note)}</li>" for note in notes)
+        parts.append(f"<p><b>Notes</b></p><ul>{items}</ul>")
     # These classes keep a notebook from typesetting a name such as $x_1$.
     return f'<div class="betahat tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

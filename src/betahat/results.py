@@ -47,7 +47,11 @@ class Result:
         return {name: plain(value) for name, value in values.items()}
 
     def to_pandas(self) -> Any:
-        """The table as a pandas DataFrame. PyArrow is not needed."""
+        """The table as a pandas DataFrame. PyArrow is not needed.
+
+        Its index counts from 0, whatever the data's was. To put a column beside your own rows,
+        assign its `.to_numpy()`, or pandas will match the two by their labels.
+        """
         import pandas
 
         return pandas.DataFrame({column.name: column.to_numpy() for column in self.table})
@@ -102,7 +106,7 @@ class Test(Result):
         """The test in one line."""
         chi_squared = math.isinf(self.df_denom)
         dfs = [self.df] if chi_squared else [self.df, self.df_denom]
-        statistic = f"{self.statistic:.2f}" if self.statistic >= 1 else None
+        statistic = f"{self.statistic:.2f}" if 1 <= self.statistic < 1e10 else None
         return (
             f"{'Chi-squared' if chi_squared else 'F'} = "
             f"{statistic or wording.number(self.statistic, 3)} "

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 # Control characters and the marks that reorder text: either lets a name redraw a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NAME = re.compile("`([^`]+)`")
 
 
 def printable(text: str) -> str:
@@ -21,6 +22,11 @@ def listing(items: Iterable[str], *, last: str = "and", quote: str = "`", most: 
     if len(shown) > most:
         shown = [*shown[: most - 1], f"{len(shown) - most + 1:,} more"]
     return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def split_names(text: str) -> list[str]:
+    """The text cut at its backticks: every second piece is a name."""
+    return _NAME.split(text)
 
 
 def counted(count: int, noun: str) -> str:

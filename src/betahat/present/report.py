@@ -32,7 +32,7 @@ from betahat.questions.optimize import Optimum, optimize
 from betahat.questions.what_if import WhatIf
 from betahat.questions.what_if import what_if as ask_what_if
 from betahat.results import Result
-from betahat.wording import listing, printable
+from betahat.wording import listing, printable, split_names
 
 T = TypeVar("T")
 Change = WhatIf | Mapping[str, Any]
@@ -40,7 +40,6 @@ Goal = Optimum | Mapping[str, Any]
 
 # Past these, a page describes and draws the predictors with the strongest evidence.
 MOST_DESCRIBED, MOST_DRAWN = 30, 6
-_NAME = re.compile("`([^`]+)`")
 _EQUATION = re.compile(r"\b([pF]) ([=<]) (?=\d)")
 
 
@@ -319,6 +318,6 @@ def _render(**variables: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["split_names"] = _NAME.split
+    environment.filters["split_names"] = split_names
     environment.filters["unbroken"] = lambda text: _EQUATION.sub("\\1\xa0\\2\xa0", text)
     return environment.get_template("report.html").render(version=__version__, **variables)
