@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from itertools import combinations, pairwise
@@ -165,12 +166,32 @@ def test_gls_is_whitened_and_iv_is_refused(marketing):
             bh.plot(iv, kind)
 
 
-def test_a_loaded_fit_draws_what_needs_no_rows(fit, tmp_path):
+def test_effects_are_drawn_where_the_sentences_quote_them(fit, tmp_path):
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, bh.load(tmp_path / "fit.json")):
+        keys = bh.plot(each, "effects", terms="TV").axes[0].get_legend().get_texts()
+        quoted = bh.explain(each, focus="TV").table["term"].to_list()
+        assert quoted == [f"TV + 1 (radio = {key.get_text()})" for key in keys]
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_pickles_and_converts_to_pandas(name, fit, marketing):
+    result, *_ = RESULTS[name](fit, marketing)
+    copy = pickle.loads(pickle.dumps(result))
+    assert repr(copy) == repr(result)
+    assert copy.to_pandas().shape == result.table.shape
+    assert copy.to_pandas().equals(result.to_pandas())
+
+
+def test_a_loaded_fit_draws_what_needs_no_rows(fit, marketing, tmp_path):
     fit.save(tmp_path / "fit.json")
     loaded = bh.load(tmp_path / "fit.json")
     assert bh.plot(loaded).axes[0].lines[0].get_xdata() == pytest.approx([*fit.coef.values()][1:])
-    ours, theirs = (bh.plot(f, "effects", terms="TV").axes[0].lines[0] for f in (fit, loaded))
-    np.testing.assert_allclose(ours.get_xydata(), theirs.get_xydata())
+    axes = bh.plot(loaded, "effects", terms="TV").axes[0]
+    for line, key in zip(axes.lines, axes.get_legend().get_texts(), strict=True):
+        at = {"TV": line.get_xdata(), "radio": float(key.get_text())}
+        expected = fit.predict(at | {"newspaper": marketing["newspaper"].mean()}).table["estimate"]
+        np.testing.assert_allclose(line.get_ydata(), expected)
     with pytest.raises(bh.BetahatError, match="needs the data"):
         bh.plot(loaded, "residuals")
 

@@ -195,3 +195,24 @@ def test_an_unknown_focus_is_an_error(data):
 def test_the_intercept_names_a_factor_by_its_column(penguins):
     said = bh.explain(bh.lm("body_mass_g ~ factor(species)", penguins))
     assert "where `species` is Adelie" in said.sentences[-1]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-40, 1e12])
+def test_a_saturated_fit_states_no_rounding_error(unit):
+    data = {"y": unit * np.array([1.0, 1, 2, 3]), "g": list("aabb"), "h": list("cdcd")}
+    with pytest.warns(bh.BetahatWarning):
+        said = bh.explain(bh.lm("y ~ g * h", data))
+    np.testing.assert_allclose(said.table["estimate"], unit * np.array([1, 2, 0, 1]), atol=0)
+    assert "no difference between where `h` is d and where it is c" in said.sentences[4]
+    assert said.sentences[-1].startswith("The intercept is the average")
+
+
+def test_equal_means_differ_by_zero():
+    fit = bh.lm("y ~ g", {"y": [0.1, 0.3, 0.3, 0.1, 0.7, 0.9], "g": list("aabbcc")})
+    assert "best estimate zero;" in bh.explain(fit, focus="g").sentences[1]
+
+
+def test_a_notebook_shows_names_as_code():
+    fit = bh.lm("y ~ `<b>`", {"y": [1, 3, 2, 5], "<b>": [1, 2, 3, 4]})
+    assert "<code>&lt;b&gt;</code>" in bh.explain(fit)._repr_html_()
+    assert "y ~ `&lt;b&gt;`" in fit._repr_html_()

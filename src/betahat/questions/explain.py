@@ -19,7 +19,15 @@ from betahat.inference.axes import Predictors, in_words
 from betahat.model.fit import Fit, check_fit
 from betahat.model.response import response_scale
 from betahat.questions.causes import causal_note, instrumented
-from betahat.questions.findings import MOST_LEVELS, MOST_MODERATORS, RATIO, Finder, Finding, View
+from betahat.questions.findings import (
+    MOST_LEVELS,
+    MOST_MODERATORS,
+    RATIO,
+    Finder,
+    Finding,
+    View,
+    without_noise,
+)
 from betahat.questions.phrasing import Effect, Outcome, figures, sentence
 from betahat.results import Result, Test, estimate_table
 from betahat.wording import amount, counted, listing, number, p_clause, percent
@@ -259,9 +267,13 @@ class _Writer:
             stepwise = finding.shape in ("line", "log", "curve")
             if math.isnan(effect.estimate):
                 unknown.append(label.removeprefix(f"{name}: "))
-            elif effect.estimate == 0 and not std_error > 0:
-                what = f"no change for {subject}" if stepwise else f"no difference {subject}"
-                yield sentence(setting, f"the model, by its form, gives {what}")
+            elif effect.estimate == 0 and (self.fit.solution.perfect or not std_error > 0):
+                between = subject.replace(" than where ", " and where ")
+                what = (
+                    f"no change for {subject}" if stepwise else f"no difference between {between}"
+                )
+                who = "the fit" if self.fit.solution.perfect else "the model, by its form,"
+                yield sentence(setting, f"{who} gives {what}")
             else:
                 self._open |= effect.low <= 0 <= effect.high
                 tell = self.outcome.change if stepwise else self.outcome.difference
@@ -314,6 +326,9 @@ class _Writer:
         fit = self.fit
         row = fit.coefficients.table(fit.design.names, self.level).row(0, named=True)
         values = [row[column] for column in ("estimate", "conf_low", "conf_high")]
+        if fit.model != "summary":
+            origin = fit.solution.shift.rows(np.eye(1, len(fit.design.names) + 1))
+            values = without_noise(fit, origin, np.array(values)).tolist()
         estimate, low, high = figures(values, values)
         interval = f" ({percent(self.level)} interval {low} to {high})" * (
             not math.isnan(values[1])
@@ -376,7 +391,9 @@ class _Writer:
                 ends = (in_words(end, "date") if dated else amount(end) for end in extent[:2])
                 return f"`{inner.value}` runs from {' to '.join(ends)}"
         origin = fit.constrain(np.eye(1, len(fit.design.names)))
-        far = float(np.square(origin.loadings).sum()) > support.leverage * (1 + 1e-8)
+        leverage = float(np.square(origin.loadings).sum())
+        # The support leaves aside a row of leverage 1, such as the only one at its level.
+        far = leverage > support.leverage * (1 + 1e-8) and not math.isclose(leverage, 1)
         return "no row is near that combination" if far or not origin.estimable[0] else ""
 
     def notes(self, names: Sequence[str]) -> Iterator[str]:

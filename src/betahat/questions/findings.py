@@ -16,22 +16,22 @@ from betahat.formula import functions
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node, quote_name
 from betahat.inference import wald
-from betahat.inference.axes import Axis, Predictors, column_quantiles
+from betahat.inference.axes import Axis, Predictors
 from betahat.inference.grid import Grid
 from betahat.inference.points import encode, to_matrix
 from betahat.inference.quantities import Estimates, Quantities
 from betahat.model.fit import Fit
 from betahat.questions.scenario import repeated
+from betahat.questions.typical import Typical, discrete, measured, rounded, span
 from betahat.results import Test, f_test
 
 Shape = Literal["levels", "condition", "line", "log", "curve"]
 
 # A logged predictor is described by this multiple.
 RATIO = 1.1
-PERCENTILES = (0.1, 0.5, 0.9)
 # More than a reader will follow.
 MOST_LEVELS, MOST_COMPARISONS, MOST_MODERATORS = 8, 12, 3
-_NOISE = 1e-9
+_NOISE, _NEGLIGIBLE = 1e-9, 1e-12
 _CURVE_POINTS, _SURFACE_POINTS = 201, 31
 
 
@@ -82,28 +82,14 @@ class Finder:
         self._shapes = {name: self._shape(name) for name in names}
         wanted = [name for name in names if self._shapes[name][0] == "curve"]
         wanted += [other for name in names for other in known.partners(name)]
-        numbers = [name for name in dict.fromkeys(wanted) if not self._discrete(name)]
-        rows = self.fit.rows
         self._stand_ins = [known.stand_in(name) for name in known.names]
-        self._quantiles = column_quantiles(rows, numbers, PERCENTILES) if rows and numbers else {}
-
-    def _measured(self, name: str) -> bool:
-        return name in self.fit.support.extents
-
-    def _discrete(self, name: str) -> bool:
-        known = self.known
-        return known.is_factor(name) or (self._measured(name) and bool(known.usual(name).levels))
-
-    def _range(self, name: str) -> tuple[float, float]:
-        """Any two values show a straight line, so a printout or a constant can borrow some."""
-        low, high = self.known.extent(name)[:2] if self._measured(name) else (1.0, 2.0)
-        return low, high if high > low else low + max(abs(low), 1)
+        self._typical = Typical(known, wanted)
 
     def _shape(self, name: str) -> tuple[Shape, Sequence[float]]:
         """How the terms depend on a predictor, going by their values across its range."""
-        if self._discrete(name):
+        if discrete(self.known, name):
             return "levels", ()
-        nodes, (low, high) = self.known.variables(name), self._range(name)
+        nodes, (low, high) = self.known.variables(name), span(self.known, name)
         own = set(nodes)
         if len(own) > 1 and any(len(own & set(t)) > 1 for t in self.fit.design.formula.terms):
             return "curve", ()
@@ -134,37 +120,11 @@ class Finder:
     def _last(self, name: str) -> Axis:
         if self.known.is_factor(name):
             return self.known.usual(name)
-        return Axis.of_numbers(name, self._range(name))
-
-    def _round(self, name: str, values: Array) -> Axis:
-        """Values as a reader would quote them: to two digits of their spacing, and in range."""
-        low, high, _, sd = self.known.extent(name)
-        kind, values = self.known.kind(name), np.clip(values, low, high)
-        spreads = [sd or 1, *np.diff(np.unique(values)), *(values if low > 0 else ())]
-        whole_days = kind == "date" and sd >= 2
-        rounded = np.round(values, 0 if whole_days else 1 - math.floor(math.log10(min(spreads))))
-        return Axis.of_numbers(name, np.unique(np.clip(rounded, low, high)), kind)
-
-    def typical(self, name: str) -> Axis:
-        """Levels; or low, middle and high values: percentiles, or without rows mean ± sd."""
-        if self._discrete(name):
-            return self.known.usual(name)
-        if not self._measured(name):
-            raise BetahatError(
-                f"It takes typical values of `{name}`, which a summary lacks. Give values to "
-                "`what_if` or `slopes`."
-            )
-        _, _, mean, sd = self.known.extent(name)
-        axis = self._round(name, self._quantiles.get(name, mean + sd * np.array([-1.0, 0, 1])))
-        return (
-            axis
-            if axis.size > 1
-            else Axis.of_numbers(name, self._range(name), self.known.kind(name))
-        )
+        return Axis.of_numbers(name, span(self.known, name))
 
     def finding(self, name: str) -> Finding:
         shape, values = self._shapes[name]
-        axis = Axis.of_numbers(name, values) if len(values) else self.typical(name)
+        axis = Axis.of_numbers(name, values) if len(values) else self._typical.of(name)
         ends = np.arange(1, axis.size)
         starts = ends - 1 if shape == "curve" else 0 * ends
         step = self._step(name) if shape == "line" else 1.0
@@ -178,7 +138,7 @@ class Finder:
         finding = self._tested(finding)
         views = []
         for other, differs in list(finding.partners.items())[:MOST_MODERATORS]:
-            moderator, view = self.typical(other), View(None, None, None)
+            moderator, view = self._typical.of(other), View(None, None, None)
             if moderator.size * len(ends) <= MOST_COMPARISONS and axis.size <= MOST_LEVELS:
                 view = self._view(finding, scale, moderator)
             views.append(view._replace(moderator=moderator, differs=differs))
@@ -210,7 +170,7 @@ class Finder:
         return finding
 
     def _across(self, name: str, count: int) -> Axis:
-        return Axis.of_numbers(name, np.linspace(*self._range(name), count))
+        return Axis.of_numbers(name, np.linspace(*span(self.known, name), count))
 
     def _view(self, finding: Finding, scale: float, moderator: Axis | None) -> View:
         grid, size = self._grid(finding.axis, moderator), finding.axis.size
@@ -221,7 +181,9 @@ class Finder:
             [axis.name for axis in axes if axis.name in finding.partners]
             for axes in (grid.fixed, grid.averaged)
         )
-        found = Quantities(scale * pairs.gradients).estimates(self.fit)
+        rows = scale * pairs.gradients
+        found = Quantities(rows).estimates(self.fit)
+        found = found._replace(estimate=without_noise(self.fit, rows, found.estimate))
         return View(moderator, None, found, at_mean, averaged)
 
     def _from_coefficients(self, finding: Finding, scale: float) -> View:
@@ -239,9 +201,9 @@ class Finder:
 
     def _step(self, name: str) -> float:
         """One unit, unless that is far beyond the data's range or lost within it."""
-        if not self._measured(name) or not (sd := self.known.extent(name).sd) > 0:
+        if not measured(self.known, name) or not (sd := self.known.extent(name).sd) > 0:
             return 1.0
-        low, high = self._range(name)
+        low, high = span(self.known, name)
         return 1.0 if high - low >= 2 and sd < 1000 else 10.0 ** math.floor(math.log10(sd))
 
     def _grid(self, axis: Axis, moderator: Axis | None = None) -> Grid:
@@ -252,7 +214,7 @@ class Finder:
 
     def _interaction(self, axis: Axis, other: str) -> Test:
         """The test that the differences along `axis` are the same at every value of `other`."""
-        moderator = self.typical(other)
+        moderator = self._typical.of(other)
         if moderator.levels is None and any(n.children for n in self.known.variables(other)):
             moderator = self._across(other, _SURFACE_POINTS)
         rows = self._grid(axis, moderator).rows().reshape(moderator.size, axis.size, -1)
@@ -273,7 +235,7 @@ class Finder:
         # The vertex of the parabola through the three nearest points.
         x, y = np.asarray(fine.values), rows[turns[0] - 1 : turns[0] + 2] @ self.fit.solution.theta
         vertex = x[turns] + (x[1] - x[0]) * (y[0] - y[2]) / (2 * (y[0] - 2 * y[1] + y[2]))
-        return self._round(fine.name, vertex).labels[0], int(rises[turns[0] - 1])
+        return rounded(self.known, fine.name, vertex).labels[0], int(rises[turns[0] - 1])
 
 
 def _straight(values: Array, x: Array) -> bool:
@@ -282,6 +244,21 @@ def _straight(values: Array, x: Array) -> bool:
     line = values[:, :1] + rise * (x - x[0]) / (x[-1] - x[0])
     slack = _NOISE * np.abs(rise) + 1e-14 * np.abs(values).max(axis=1, keepdims=True)
     return bool(rise.any() and (np.abs(values - line) <= slack).all())
+
+
+def without_noise(fit: Fit, rows: Array, estimates: Array) -> Array:
+    """The `estimates` of some rows, with zero for any that is only rounding error.
+
+    Each is judged by its sum of squares: against the RSS or, in a perfect fit, the rounding in y.
+    """
+    if fit.model == "summary":
+        return estimates
+    solution = fit.solution
+    lengths = np.linalg.norm(rows @ solution.basis, axis=1)
+    effects = np.divide(estimates, lengths, out=np.full(len(estimates), np.inf), where=lengths > 0)
+    if solution.perfect:
+        return np.where([solution.is_noise(effect**2) for effect in effects], 0.0, estimates)
+    return np.where(np.abs(effects) <= _NEGLIGIBLE * math.sqrt(solution.rss), 0.0, estimates)
 
 
 def joint_test(fit: Fit, rows: Array) -> Test:

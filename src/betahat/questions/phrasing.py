@@ -100,7 +100,7 @@ class Outcome(NamedTuple):
         estimate, low, high = (
             text + self.unit for text in figures([abs(v) for v in values], values)
         )
-        size = words[values[0] > 0].format(estimate)
+        size = words[values[0] > 0].format(estimate) if values[0] else "zero"
         if math.isnan(effect.low):
             return size, " (the data give no interval for this)"
         interval, p = f"{percent(self.level)} interval", p_clause(effect.p_value)

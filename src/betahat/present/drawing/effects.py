@@ -19,6 +19,7 @@ from betahat.model.rows import Batch
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import COLOURS, RED, Figure
 from betahat.present.drawing.cloud import Cloud, shading
+from betahat.questions.typical import Typical
 from betahat.results import t_quantile
 from betahat.wording import percent
 
@@ -66,8 +67,10 @@ def effects(
     figure, panels = canvas.panels(title, len(names), caption=caption, sharey=True)
     if any(map(predictors.partners, names)):  # room for the keys
         figure.set_figheight(1.15 * figure.get_figheight())
-    for axes, name in zip(panels, names, strict=True):
-        axis, partner = _sweep(predictors, name), _partner(predictors, name)
+    others = [_partner(predictors, name) for name in names]
+    typical = Typical(predictors, filter(None, others))
+    for axes, name, other in zip(panels, names, others, strict=True):
+        axis, partner = _sweep(predictors, name), typical.of(other) if other else None
         settings = [[partner.take([k])] for k in range(partner.size)] if partner else [[]]
         curves = [Curve.along(predictors, axis, given, level) for given in settings]
         lines = [_effect(axes, curve, k, len(curves)) for k, curve in enumerate(curves)]
@@ -208,17 +211,10 @@ def _sweep(predictors: Predictors, name: str) -> Axis:
     return Axis.of_numbers(name, np.linspace(low, high, _STEPS))
 
 
-def _partner(predictors: Predictors, name: str) -> Axis | None:
-    """What `name` interacts with: a small factor, or a number at its mean and an SD either way."""
-    for other in predictors.partners(name):
-        if not (usual := predictors.usual(other)).levels:
-            low, high, mean, sd = predictors.extent(other)
-            digits = 1 - int(np.floor(np.log10(sd or 1)))
-            values = np.round([mean - sd, mean, mean + sd], digits).clip(low, high)
-            return Axis.of_numbers(other, np.unique(values), predictors.kind(other))
-        if usual.size <= len(COLOURS):
-            return usual
-    return None
+def _partner(predictors: Predictors, name: str) -> str | None:
+    """The first number or small factor that `name` interacts with."""
+    others = predictors.partners(name)
+    return next((other for other in others if predictors.usual(other).size <= len(COLOURS)), None)
 
 
 def _grouping(predictors: Predictors) -> Axis | None:
