@@ -188,3 +188,12 @@ def test_mistakes_with_a_fit_are_named(marketing, tmp_path):
     fit.save(tmp_path / "fit.json")
     with pytest.raises(bh.BetahatError, match="needs the data"):
         bh.simulate(bh.load(tmp_path / "fit.json"))
+
+
+@pytest.mark.parametrize("n", [3, 4, 6])
+def test_exact_power_holds_on_few_degrees_of_freedom(n):
+    table = bh.simulate("y ~ x", coef=[1, 2], n=n, reps=2).table
+    shift, critical = np.array([1, 2]) * n**0.5, stats.t.ppf(0.975, n - 2)
+    expected = stats.ncf.sf(critical**2, 1, n - 2, shift**2)
+    np.testing.assert_allclose(table["exact_power"], expected, atol=1e-6)
+    np.testing.assert_allclose(table["exact_coverage"], 0.95, atol=1e-6)

@@ -12,7 +12,8 @@ from scipy.linalg import solve_triangular
 from betahat.arrays import Array
 from betahat.theory.world import Model, World
 
-_NODES = 41
+# On one or two degrees of freedom, t has heavy tails and the integrand is steep.
+_NODES, _HEAVY_TAIL_NODES = 41, 301
 # Beyond this, the quantiles of a noncentral chi-squared are slow to find.
 _MOST_NONCENTRALITY = 1e6
 
@@ -91,7 +92,7 @@ def chance_within(gaps: Array, critical: float, df: int, noncentrality: float) -
     """
     if noncentrality > _MOST_NONCENTRALITY:
         return None
-    scores, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    scores, weights = np.polynomial.hermite_e.hermegauss(_NODES if df > 2 else _HEAVY_TAIL_NODES)
     shares = np.clip(special.ndtr(scores), 1e-12, 1 - 1e-12)
     if noncentrality > 1e-9:
         squares = special.chndtrix(shares, df, noncentrality)
