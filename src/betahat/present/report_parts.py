@@ -20,7 +20,7 @@ from betahat.model.iv import WEAK, IVFit
 from betahat.present.embedding import Image
 from betahat.questions.explain import Explanation
 from betahat.questions.optimize import Optimum
-from betahat.questions.phrasing import figures
+from betahat.questions.phrasing import explained, figures
 from betahat.questions.what_if import WhatIf
 from betahat.wording import amount, counted, listing, number, p_clause, percent
 
@@ -155,8 +155,7 @@ def facts(fit: Fit, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
     """The figures under the title. Those that a kind of fit would make misleading are left out."""
     yield "Rows used", f"{fit.n:,}"
     if fit.model in ("lm", "summary") and fit.constant is not None and fit.df_model and fit.r2 >= 0:
-        share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{fit.r2:.1%}"
-        yield "Variation explained", share
+        yield "Variation explained", explained(fit.r2)
     if fit.df_model and fit.f_test.p_value >= 0:
         yield "Overall test", p_clause(fit.f_test.p_value)
     if verdicts:

@@ -13,9 +13,7 @@ import polars as pl
 from betahat.data.source import as_names
 from betahat.display import Section
 from betahat.errors import BetahatError, check_fraction
-from betahat.formula import functions
-from betahat.formula.syntax import Node
-from betahat.inference.axes import Predictors, in_words
+from betahat.inference.axes import Predictors
 from betahat.model.fit import Fit, check_fit
 from betahat.model.response import response_scale
 from betahat.questions.causes import causal_note, instrumented
@@ -26,9 +24,9 @@ from betahat.questions.findings import (
     Finder,
     Finding,
     View,
-    without_noise,
 )
-from betahat.questions.phrasing import Effect, Outcome, figures, sentence
+from betahat.questions.intercept import intercept_sentence
+from betahat.questions.phrasing import Effect, Outcome, explained, sentence, unwrapped
 from betahat.results import Result, Test, estimate_table
 from betahat.wording import amount, counted, listing, number, p_clause, percent
 
@@ -102,7 +100,7 @@ def explain(
         except BetahatError as error:
             said.append((name, f"`{name}` cannot be described here. {error}"))
     if not focus and fit.design.formula.intercept and "Intercept" not in fit.aliased:
-        said.append(("Intercept", writer.intercept()))
+        said.append(("Intercept", intercept_sentence(known, level)))
     topics, sentences = zip(*said, strict=True) if said else ((), ())
     table = writer.table()
     title = f"What the fit of {fit.design.response or 'the response'} says, from "
@@ -173,7 +171,7 @@ class _Writer:
 
     def _share(self) -> str:
         fit = self.fit
-        share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{100 * fit.r2:.1f}%"
+        share = explained(fit.r2)
         weighted = bool(fit.weights or getattr(fit, "weighted", False))
         response = f"`{fit.design.response}`" if fit.design.response else "the response"
         text = (
@@ -300,7 +298,7 @@ class _Writer:
                 text = f"going from {start} to {end} in `{name}`{moved}"
                 return text, f"{name} from {start} to {end}"
             case "condition":
-                rule = _inner(self.known.variables(name)[0]).label
+                rule = unwrapped(self.known.variables(name)[0]).label
                 return f"where `{rule}` holds than where it does not", rule
         text = f"where `{name}` is {end} than where it is {start}"
         text += ", when the instruments make the difference" * bool(moved)
@@ -321,80 +319,6 @@ class _Writer:
             f"top level of `{axis.name}` ({high}) than at the bottom ({low}); the extremes of so "
             "many tend to overstate the true gap, and `contrasts` compares levels fairly"
         )
-
-    def intercept(self) -> str:
-        fit = self.fit
-        row = fit.coefficients.table(fit.design.names, self.level).row(0, named=True)
-        values = [row[column] for column in ("estimate", "conf_low", "conf_high")]
-        if fit.model != "summary":
-            origin = fit.solution.shift.rows(np.eye(1, len(fit.design.names) + 1))
-            values = without_noise(fit, origin, np.array(values)).tolist()
-        estimate, low, high = figures(values, values)
-        interval = f" ({percent(self.level)} interval {low} to {high})" * (
-            not math.isnan(values[1])
-        )
-        response = f"average `{fit.design.response}`" if fit.design.response else "average response"
-        response += " less the offset" * bool(fit.design.formula.offsets)
-        variables = fit.design.formula.variables
-        if not variables:
-            return f"The {response} is {estimate}{interval}."
-        start = f"The intercept, {estimate},"
-        if any(_is_basis(node) for node in variables):
-            return f"{start} only sets the height of the fitted curve, and has no meaning alone."
-        meaning = f"the {response} where {self._origin(variables)}"
-        if fit.model == "summary":
-            return (
-                f"The intercept is {meaning}: {estimate}{interval}. A summary does not say whether "
-                "the data come near that point."
-            )
-        if reason := self._outside(variables):
-            return (
-                f"{start} would be {meaning}. That lies outside the data ({reason}), so it only "
-                "anchors the fit and should not be read as a prediction."
-            )
-        return f"The intercept is {meaning}: {estimate}{interval}."
-
-    def _origin(self, variables: Sequence[Node]) -> str:
-        levels = self.fit.design.levels
-        parts = [
-            f"`{_inner(n).label}` is {levels[n.code].labels[0]}"
-            for n in variables
-            if n.code in levels
-        ]
-        centred = [node for node in variables if node.is_call("center", "scale")]
-        parts += [f"`{functions.arguments(node)['x'].label}` is at its mean" for node in centred]
-        plain = {node.value for node in variables if node.form == "name"}
-        zeros = [
-            node.label
-            for node in variables
-            if node.code not in levels
-            and node not in centred
-            and not (_is_power(node) and plain.issuperset(node.columns()))
-        ]
-        if len(parts) + len(zeros) > _MOST_NAMED + 1:
-            every = ["every numeric term is 0"] * bool(zeros or centred)
-            return " and ".join(every + ["every factor is at its first level"] * bool(levels))
-        if zeros:
-            verb = {1: "is", 2: "are both"}.get(len(zeros), "are all")
-            parts.append(f"{listing(zeros)} {verb} 0")
-        return listing(parts, quote="")
-
-    def _outside(self, variables: Sequence[Node]) -> str:
-        """Why the point at which every term is zero is unlike the data, if it is."""
-        fit, support = self.fit, self.fit.support
-        for node in variables:
-            logged = node.is_call("log", "log2", "log10")
-            inner = functions.arguments(node)["x"] if logged else node
-            extent = support.extents.get(inner.value) if inner.form == "name" else None
-            if extent and not extent.low <= int(logged) <= extent.high:
-                dated = self.known.kind(inner.value) == "date"
-                ends = (in_words(end, "date") if dated else amount(end) for end in extent[:2])
-                return f"`{inner.value}` runs from {' to '.join(ends)}"
-        origin = fit.constrain(np.eye(1, len(fit.design.names)))
-        leverage = float(np.square(origin.loadings).sum())
-        # The support leaves aside a row of leverage 1, such as the only one at its level.
-        far = leverage > support.leverage * (1 + 1e-8) and not math.isclose(leverage, 1)
-        return "no row is near that combination" if far or not origin.estimable[0] else ""
 
     def notes(self, names: Sequence[str]) -> Iterator[str]:
         fit = self.fit
@@ -454,18 +378,3 @@ def _why_not(finding: Finding) -> str:
     if finding.partners:
         return "they lack the combinations of values needed"
     return f"`{finding.axis.name}` does not vary apart from the other predictors"
-
-
-def _inner(node: Node) -> Node:
-    bare = node.bare()
-    return functions.arguments(bare)["x"].bare() if bare.is_call(*functions.FACTORS) else bare
-
-
-def _is_basis(node: Node) -> bool:
-    """Whether it is a spline or an orthogonal polynomial, whose columns have no common zero."""
-    return bool(functions.basis_width(node)) and functions.learns(node)
-
-
-def _is_power(node: Node) -> bool:
-    bare = node.bare()
-    return bare.marks == ("^",) and [child.form for child in bare.children] == ["name", "number"]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula import functions
+from betahat.formula.syntax import Node
 from betahat.model.fit import Fit
 from betahat.model.response import response_scale
 from betahat.wording import amount, number, p_clause, percent
@@ -137,6 +138,17 @@ def _figure(value: float, decimals: int) -> str:
 
 def _digits(value: float) -> int:
     return math.floor(math.log10(abs(value))) + 1 if value and math.isfinite(value) else 0
+
+
+def explained(r2: float) -> str:
+    """R² as a percentage, which is not rounded up to 100."""
+    return "over 99.9%" if 0.999 < r2 < 1 else f"{r2:.1%}"
+
+
+def unwrapped(node: Node) -> Node:
+    """A variable without the call that makes it a factor, if it has one."""
+    bare = node.bare()
+    return functions.arguments(bare)["x"].bare() if bare.is_call(*functions.FACTORS) else bare
 
 
 def sentence(*clauses: str) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.errors import BetahatError
 from betahat.model.meat import LEVERAGE_ONE
+from betahat.model.serial import default_lags
 from betahat.theory import exact
 from betahat.theory.world import Model, World
 
@@ -88,7 +89,7 @@ def _sandwich(method: Method, world: World, cov: str) -> Method:
 
 
 def _newey_west(scores: Array) -> Array:
-    lags = int(4 * (scores.shape[1] / 100) ** (2 / 9))
+    lags = default_lags(scores.shape[1])
     total = squares(scores)
     for lag in range(1, lags + 1):
         products = np.einsum("ij,ij->i", scores[:, lag:], scores[:, :-lag])
