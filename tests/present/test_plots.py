@@ -231,6 +231,13 @@ def test_a_streamed_fit_shows_every_row_and_names_the_outlier(streamed, block_ro
     assert axes.texts[0].get_text() == "12345"
 
 
+def test_a_smooth_invents_no_shape_in_a_gap():
+    x = np.append(np.linspace(0, 1, 30), 10)
+    at, smooth = Cloud(x, np.append(-x[:-1], 0)).trend()
+    assert np.isin(at, x).all()
+    assert smooth.min() >= -1 - 1e-9
+
+
 def test_names_stay_text(marketing):
     levels = ["$a$", "_b", "[red]", r"$\oops{$"]
     data = marketing.rename({"TV": "$x_1$", "sales": "<script>"}).with_columns(

@@ -144,7 +144,9 @@ class Cloud:
         x, place = np.unique(self.x, return_inverse=True)
         counts, sums = np.bincount(place, weights), np.bincount(place, weights * self.y)
         ends = np.quantile(x, [0.005, 0.995], weights=counts, method="inverted_cdf")
-        at, smooth = np.linspace(ends[0], ends[1], 50), []
+        # Only at values that occur: in a gap, a local line would invent a shape.
+        nearest = np.interp(np.linspace(ends[0], ends[1], 50), x, np.arange(len(x)))
+        at, smooth = x[np.unique(np.rint(nearest).astype(np.intp))], []
         for gap in x - at[:, None]:
             reach = np.quantile(np.abs(gap), 0.6, weights=counts, method="inverted_cdf")
             u = gap / (1.2 * reach or 1.0)
