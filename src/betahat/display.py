@@ -5,9 +5,10 @@ from __future__ import annotations
 import html
 import math
 import shutil
+import sys
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
@@ -95,13 +96,31 @@ def text_table(table: pl.DataFrame, most_rows: int = MOST_ROWS) -> str:
         gaps = [" " * (width - text_width(cell)) for cell in column]
         pairs = zip(gaps, column, strict=True)
         padded.append([gap + cell if dtype.is_numeric() else cell + gap for gap, cell in pairs])
+    panels = _folded(padded) if padded and table.dtypes[-1].is_numeric() else [padded]
+    return "\n".join(["\n\n".join(map(_joined, panels)), *_omitted(table, most_rows)])
+
+
+def _folded(columns: list[list[str]]) -> Iterator[list[list[str]]]:
+    """As many columns at a time as fit a terminal, led by the first. A pipe gets whole rows."""
+    on_terminal = sys.stdout is not None and sys.stdout.isatty()
+    room = shutil.get_terminal_size().columns if on_terminal else math.inf
+    panel = columns[:1]
+    for column in columns[1:]:
+        if len(panel) > 1 and text_width("  ".join(each[0] for each in [*panel, column])) > room:
+            yield panel
+            panel = columns[:1]
+        panel.append(column)
+    yield panel
+
+
+def _joined(padded: list[list[str]]) -> str:
     lines = []
     for *head, tail in zip(*padded, strict=True):
         start = "".join(f"{cell}  " for cell in head)
         room = max(_page_width() - text_width(start), 30)
         wrapped = textwrap.wrap(tail, room, break_long_words=False) if len(tail) > room else [tail]
         lines.append((start + ("\n" + " " * text_width(start)).join(wrapped)).rstrip())
-    return "\n".join([*lines, *_omitted(table, most_rows)])
+    return "\n".join(lines)
 
 
 def _page_width() -> int:
