@@ -155,6 +155,19 @@ def test_dask_may_join_partitions_when_few_columns_are_read(data, streamed):
         np.testing.assert_allclose(fit.residuals, fit.update(data=data).residuals, atol=1e-10)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_filtered_and_repartitioned_dask_frame(suffix, data, streamed):
+    """The filter leaves the first partitions empty."""
+    frame = getattr(dd, f"read_{suffix}")(f"{streamed(data.drop('z'), 6, suffix)}/part-*")
+    kept, formula = data.filter(pl.col("id") > 1200), "y ~ x + g"
+    expected = bh.lm(formula, kept)
+    for source in (frame[frame.id > 1200], frame[frame.id > 1200].repartition(npartitions=4)):
+        with dask.config.set(scheduler="threads"):
+            fit = bh.lm(formula, source)
+            assert fit.rows.source.height == len(kept)
+            np.testing.assert_allclose(fit.residuals, expected.residuals, atol=1e-10)
+
+
 class TestOnTwoWorkers:
     @pytest.fixture(scope="class")
     @staticmethod

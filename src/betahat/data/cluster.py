@@ -101,7 +101,7 @@ class Cluster(Source):
             # Dask joins small partitions according to the columns read, so their lengths differ.
             parts = self._partitions(chosen._columns)
             chosen._lengths = list(_values(*map(delayed(len), parts)))
-        chosen.height = sum(self._lengths)
+        chosen.height = sum(chosen._lengths)
         chosen._head, chosen.kinds = chosen._preview(names)
         return chosen
 
