@@ -147,6 +147,18 @@ def test_rows_that_might_be_data_give_a_warning_and_can_be_kept(saved):
     assert bh.read(path, footer=2).height == 4
 
 
+@pytest.mark.parametrize(("sep", "marks"), [("\t", ",."), (";", ".,")])
+def test_formatted_totals_and_numbered_notes_need_no_warning(sep, marks, saved):
+    rows = [[f"shop {n}", 1000.5 * n, 2000.25 + n * n] for n in range(1, 7)]
+    rows.append(["Total", *(sum(row[at] for row in rows) for at in (1, 2))])
+    local = str.maketrans(",.", marks)
+    lines = [sep.join([a, *(f"${v:,.2f}".translate(local) for v in b)]) for a, *b in rows]
+    foot = ["Notes:", "1. Prices of 2005", "2. The last is provisional", ""]
+    file = open_file(str(saved("\n".join([sep.join(["shop", "a", "b"]), *lines, *foot]))))
+    assert file.whole(["a"])["a"].to_list() == [row[1] for row in rows[:-1]]
+    assert not file.cautions
+
+
 def test_ordinary_rows_are_not_taken_for_totals_or_units(saved):
     ratings = "rating,y\nGood,NA\nAverage,2\nPoor,3\nAverage,4\n"
     assert bh.read(saved(ratings)).height == 4

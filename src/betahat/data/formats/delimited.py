@@ -31,6 +31,7 @@ _HEAD_BYTES = 2**18
 _LONGEST_CELL = 2**20
 _COMPRESSION_RATIO = 5
 _TEXT_CELL_BYTES = 32  # with the copies that are made on the way to codes
+_USUAL_GROWTH = 2  # bytes in memory for a byte of text
 _ROWS_AT_ONCE = 2**14
 _BEYOND = " beyond"  # a cell after the last column, which shows that a row's cells have slipped
 
@@ -78,6 +79,8 @@ class Delimited(Grid):
         row_bytes = 8 * len(self._plain) + _TEXT_CELL_BYTES * (layout.width - len(self._plain))
         per_byte = row_bytes * min(len(body), SAMPLE_ROWS) / max(len(text), 1)
         self.size = int(stored * max(per_byte, 1))
+        # Short cells take many times their text in memory, so fewer of them make a piece.
+        self._piece_bytes = int(PIECE_BYTES / max(per_byte / _USUAL_GROWTH, 1))
 
     def whole(self, columns: Sequence[str]) -> pl.DataFrame:
         pieces = self._at_once(columns)
@@ -195,8 +198,8 @@ class Delimited(Grid):
             if self._stop is not None:
                 yield b"".join(map(_utf8, islice(file, self._stop - start)))
                 return
-            chunk = _next_rows(file)
-            while len(following := _next_rows(file)) >= PIECE_BYTES:
+            chunk = _next_rows(file, self._piece_bytes)
+            while len(following := _next_rows(file, self._piece_bytes)) >= self._piece_bytes:
                 yield chunk
                 chunk = following
             yield self._without_foot(chunk + following)
@@ -334,9 +337,9 @@ def _utf8(text: str | bytes) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def _next_rows(file: IO[Any]) -> bytes:
-    """About a piece's worth of lines, ending outside quotes unless one is never closed."""
-    chunk = _utf8(file.read(PIECE_BYTES))
+def _next_rows(file: IO[Any], size: int) -> bytes:
+    """About `size` bytes of lines, ending outside quotes unless one is never closed."""
+    chunk = _utf8(file.read(size))
     rest = [_utf8(file.readline())]
     quotes, extra = (chunk.count(b'"') if b'"' in chunk else 0) + rest[0].count(b'"'), 0
     while quotes % 2 and extra < _LONGEST_CELL and rest[-1]:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from betahat.data.formats.cells import DASHES, GAPS
@@ -26,6 +26,7 @@ _TOTALS = re.compile(
     r"insgesamt|итого|合计|合計)(?:$|[ :(].*)|(?:mean|average|median|std\.? ?dev\.?):?",
     re.IGNORECASE,
 )
+_TRIMMINGS = {".": r"[$€£¥%,'’\s]", ",": r"[$€£¥%.'’\s]"}
 _REMARK = re.compile(r"(?:sources?|notes?)\s*:|[#*†] |```|\(\d+ rows?\b", re.IGNORECASE)
 
 
@@ -226,7 +227,11 @@ def find_foot(
         if summed or _is_labelled_total(row, layout):
             what, doubtful = "a row of totals", not summed
         elif _is_footnote(row, layout):
-            what, doubtful = "a footnote", not _REMARK.match(" ".join(row.filled))
+            # What follows a line such as "Notes:" is surely no more data than that line is.
+            above = (rows[at] for at in reversed(filled[-FOOT_ROWS:]))
+            remarks = takewhile(lambda each: _is_footnote(each, layout), above)
+            what = "a footnote"
+            doubtful = not any(_REMARK.match(" ".join(each.filled)) for each in remarks)
         else:
             break
         note = f"{row.quoted}, at the foot of the table, was left out as {what}."
@@ -250,19 +255,21 @@ def _is_sum(row: Row, above: Sequence[Row], layout: Layout) -> bool:
     """Whether the row's numbers are the sums of their columns, whatever its label."""
     matches = 0
     for column in layout.numeric if len(above) > 3 else ():
-        if not (total := _value(row.at(column))):
+        readings = ([_value(each.at(column), mark) for each in (row, *above)] for mark in ".,")
+        if not (_value(row.at(column), ".") or _value(row.at(column), ",")):
             continue
-        values = [_value(other.at(column)) for other in above]
-        if not math.isclose(total, sum(values), rel_tol=1e-6):
+        sums = (v[1:] for v in readings if v[0] and math.isclose(v[0], sum(v[1:]), rel_tol=1e-6))
+        if (values := next(sums, None)) is None:
             return False
         matches += sum(map(bool, values)) > 3
     # One column may match by chance, so it needs a label to confirm it.
     return matches > 1 or (matches == 1 and _is_labelled_total(row, layout))
 
 
-def _value(cell: str) -> float:
+def _value(cell: str, mark: str) -> float:
+    """The cell's number under this decimal mark, less currency and grouping. Otherwise zero."""
     try:
-        value = float(cell.replace(",", "."))
+        value = float(re.sub(_TRIMMINGS[mark], "", cell).replace(",", "."))
     except ValueError:
         return 0.0
     return value if math.isfinite(value) else 0.0
