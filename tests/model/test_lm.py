@@ -131,8 +131,8 @@ def test_missing_rows_are_counted_and_keep_their_places(penguins):
     fit = bh.lm("body_mass_g ~ sex + bill_length_mm", penguins)
     used = penguins["sex"].is_not_null().to_numpy()
     assert fit.notes == (
-        "Dropped 11 of 344 rows for missing values in `sex` (11), `body_mass_g` (2) and "
-        "`bill_length_mm` (2).",
+        "Dropped 11 of 344 rows for missing values in `sex` (11), `bill_length_mm` (2) and "
+        "`body_mass_g` (2).",
     )
     np.testing.assert_array_equal(~np.isnan(fit.residuals), used)
     np.testing.assert_allclose(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.arrays import Array
-from betahat.data.block import Block, Labels, Values, is_missing
+from betahat.data.block import Block, Kind, Labels, Values, is_missing
 from betahat.data.columns import tidy_text
 from betahat.data.levels import text_to_numbers
 from betahat.errors import BetahatError
@@ -20,6 +21,7 @@ from betahat.formula.syntax import Node
 Learned = Mapping[str, tuple[float, ...]]
 Value = Values | float | str
 
+_YEAR = re.compile(r"(19|20)\d\d(\d{4})?")  # 2024, or 20240331
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,
@@ -66,6 +68,23 @@ def not_a_number(name: str, labels: Labels, start: int) -> BetahatError | None:
         f"`{name}` must hold numbers, but row {start + words[0] + 1} has "
         f"{labels.label(words[0])!r}. Correct that cell, or leave it empty if it is missing."
     )
+
+
+def check_date_comparisons(nodes: Iterable[Node], kinds: Mapping[str, Kind]) -> None:
+    """Refuse `day > 2024` and `day > 2024-03-31`, whose right sides are counts of days."""
+    if "date" not in kinds.values():
+        return
+    for test in (part for node in nodes for part in node.walk() if part.form == "chain"):
+        if len(test.marks) > 1 or test.marks[0] not in (*_COMPARISONS, "%in%"):
+            continue
+        for column, other in (test.children, test.children[::-1]):
+            if column.form != "name" or kinds.get(column.value) != "date" or other.columns():
+                continue
+            if any(n.form == "number" and _YEAR.fullmatch(n.value) for n in other.walk()):
+                raise other.span.error(
+                    f"`{column.label}` holds dates, and this would be taken for a count of days. "
+                    "Write a whole date in quotes, as in '2024-03-31'."
+                )
 
 
 class _Evaluator:

@@ -51,8 +51,10 @@ def _tokens(text: str, find_name: NameFinder | None) -> Iterator[_Token]:
         elif text[start] in "`'\"":
             raise Span(text, start, start + 1).error(f"This {text[start]} is never closed.")
         else:
+            percent = text[start] == "%" and text[:start][-1:].isdigit()
             raise Span(text, start, start + 1).error(
                 f"The character {text[start]!r} has no meaning here. "
+                f"{'Write a percentage as a fraction: 5% is 0.05. ' if percent else ''}"
                 "If it is part of a name, put the whole name in backticks."
             )
         value = _SPELLINGS.get(value, value) if kind == "mark" else value

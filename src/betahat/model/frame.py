@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from betahat.arrays import Array, Indices, Mask
 from betahat.data.block import Block, Labels, is_missing
 from betahat.errors import BetahatError
+from betahat.formula import functions
 from betahat.formula.evaluate import Learned, evaluate, evaluate_numbers
 from betahat.formula.syntax import Node
 from betahat.wording import counted, listing
@@ -36,8 +37,9 @@ class Census(NamedTuple):
         return Census(*(a + b for a, b in zip(self, other, strict=True)))
 
     def missing_by_column(self) -> str:
-        counts = (f"`{name}` ({count:,})" for name, count in self.missing.most_common())
-        return listing(counts, quote="")
+        # Ties go by name, since the order in which gaps are met depends on the blocks.
+        ranked = sorted(self.missing.items(), key=lambda item: (-item[1], item[0]))
+        return listing((f"`{name}` ({count:,})" for name, count in ranked), quote="")
 
     def notes(self) -> list[str]:
         notes = []
@@ -154,18 +156,28 @@ class Framing(NamedTuple):
                 gaps[name] = gaps.get(name, False) | (rows & is_missing(block.columns[name]))
         for rows in gaps.values():
             keep &= ~rows
-        for node, rows in unusable.items():
-            if (rows := rows & keep).any():
-                raise _not_finite(node, values[node.code], block, int(rows.argmax()))
-        if self.weights and (negative := (values[self.weights.code] < 0) & keep).any():
-            row = int(negative.argmax())
-            raise BetahatError(
-                f"The weight `{self.weights.label}` is negative in row {block.start + row + 1} "
-                f"({values[self.weights.code][row]:g}). Correct it, or use 0 to leave a row out."
-            )
+        faults = [(node, rows & keep) for node, rows in unusable.items()]
+        if self.weights:
+            faults.append((self.weights, (values[self.weights.code] < 0) & keep))
+        # The earliest row is named, wherever the blocks happen to end.
+        if firsts := [(int(rows.argmax()), node) for node, rows in faults if rows.any()]:
+            row, node = min(firsts, key=lambda first: first[0])
+            raise _bad_value(node, values[node.code], block, row)
         used = int(np.count_nonzero(keep))
         missing = +Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
         return keep, Census(used, block.size - within, within - present, present - used, missing)
+
+
+def framing_for(
+    variables: Sequence[Node], categorical: Callable[[Node], bool], **rest: Any
+) -> Framing:
+    """Sort `variables` into those that give one number a row and the others."""
+    numeric: list[Node] = []
+    others: list[Node] = []
+    for variable in variables:
+        special = categorical(variable) or (variable.children and functions.basis_width(variable))
+        (others if special else numeric).append(variable)
+    return Framing(tuple(numeric), tuple(others), **rest)
 
 
 def _complete(value: Any) -> bool:
@@ -192,7 +204,13 @@ def condition(subset: Node, truth: Array) -> Mask:
     return np.asarray(truth == 1)
 
 
-def _not_finite(node: Node, value: Array, block: Block, row: int) -> BetahatError:
+def _bad_value(node: Node, value: Array, block: Block, row: int) -> BetahatError:
+    """The error for a value that is not finite, or else for a negative weight."""
+    if np.isfinite(value[..., row]).all():
+        return BetahatError(
+            f"The weight `{node.label}` is negative in row {block.start + row + 1} "
+            f"({value[row]:g}). Correct it, or use 0 to leave a row out."
+        )
     state = "infinite" if np.isinf(value[..., row]).any() else "undefined"
     where = f"`{node.label}` is {state} in row {block.start + row + 1}"
     if node.form == "name":

@@ -16,9 +16,10 @@ from betahat.formula.design import Design
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
+from betahat.model.factors import united_levels
 from betahat.model.fit import Fit, check_fit
 from betahat.model.lm import fit_rows, with_caveats
-from betahat.model.prepare import prepare, united_levels
+from betahat.model.prepare import prepare
 from betahat.model.support import Extent, Support
 from betahat.wording import listing
 

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import cast
 
-import numpy as np
 import polars as pl
 
-from betahat.data.block import Block, Kind, Labels
+from betahat.data.block import Labels
 from betahat.data.columns import tidy_text
-from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers, united
+from betahat.data.levels import Levels
 from betahat.data.opening import Data, as_source
-from betahat.data.source import ROW_NAMES, Source, block_size
-from betahat.data.summaries import Passes, run, together
+from betahat.data.source import ROW_NAMES, Source
+from betahat.data.summaries import run
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
 from betahat.formula.design import MOST_COLUMNS, Design, is_categorical
-from betahat.formula.evaluate import evaluate, not_a_number
-from betahat.formula.learn import learn, learners
+from betahat.formula.evaluate import check_date_comparisons
+from betahat.formula.learn import learners
 from betahat.formula.parser import parse
 from betahat.formula.syntax import PI, Node, column_node
 from betahat.formula.terms import Formula, expand, sides
-from betahat.model.frame import Census, Framing
-from betahat.model.rows import Rows, framing_for, shifted_rows
+from betahat.model.factors import factor_levels, learn_all, reference, united_levels
+from betahat.model.frame import framing_for
+from betahat.model.rows import Rows, shifted_rows
 from betahat.wording import listing
 
 _MOST_SUGGESTED = 10_000
@@ -66,6 +66,7 @@ def prepare(
     nodes = [*variables, *filter(None, (weighting, condition))]
     source = source.select([*columns_of(nodes, source), *groups, *extra])
     kinds = source.kinds
+    check_date_comparisons(nodes, kinds)
     factors = [variable for variable in predictors if is_categorical(variable, kinds)]
     learned = dict(earlier.learned) if (earlier := like or extending) else {}
     framing = framing_for(
@@ -78,12 +79,12 @@ def prepare(
     counted: dict[str, Levels] = {}
     if (calls := learners(nodes)) or factors or groups:
         wanted = list(dict.fromkeys([*factors, *map(column_node, groups)]))
-        counted = run(_learn_all(calls, learned, framing, wanted, source), source)
+        counted = run(learn_all(calls, learned, framing, wanted, source), source)
     for node in factors:
         if extending and (known := extending.levels.get(node.code)):
             uncounted = Levels(known.values, 0 * known.counts, known.kind)
             counted[node.code] = united_levels(node, [uncounted, counted[node.code]])
-    levels = {node.code: _factor_levels(node, counted[node.code], source) for node in factors}
+    levels = {node.code: factor_levels(node, counted[node.code], source) for node in factors}
     design = Design(formula, kinds, learned, levels, most_columns)
     by_group = {name: counted[column_node(name).code] for name in groups}
     return shifted_rows(source, framing, design, by_group)
@@ -134,17 +135,9 @@ def expand_on(text: str, source: Source, aside: Sequence[str] = ()) -> Formula:
 def _mentions(text: str) -> tuple[list[Node], bool]:
     """The names in a formula, and whether it has a dot."""
     nodes = list(parse(text).walk())
-    levels = {id(part) for node in nodes if (part := _reference(node))}
+    levels = {id(part) for node in nodes if (part := reference(node))}
     names = [node for node in nodes if node.form == "name" and id(node) not in levels]
     return names, any(node.form == "dot" for node in nodes)
-
-
-def _reference(node: Node) -> Node | None:
-    """The `ref=` of a call of `factor`."""
-    ref = functions.arguments(node).get("ref") if node.is_call(*functions.FACTORS) else None
-    if ref is not None and ref.columns():
-        raise ref.span.error("Put the reference level in quotes.")
-    return ref
 
 
 def _response(formula: Formula) -> Node:
@@ -153,122 +146,6 @@ def _response(formula: Formula) -> Node:
     if formula.response.is_call(*functions.FACTORS) or functions.basis_width(formula.response):
         raise formula.response.span.error("The response must be one column of numbers.")
     return formula.response
-
-
-def _learn_all(
-    calls: list[Node],
-    learned: dict[str, tuple[float, ...]],
-    framing: Framing,
-    wanted: list[Node],
-    source: Source,
-) -> Passes[dict[str, Levels]]:
-    """Learn the terms and count the levels, in shared passes unless the levels must wait."""
-    learning = learn(calls, learned)
-    if not wanted or learners([*wanted, *filter(None, (framing.weights, framing.subset))]):
-        yield from learning
-    else:
-        # A learned term has a value wherever its columns do, so they can stand in for it.
-        framing = _without_learning(framing)
-    jobs: list[Passes[Any]] = [_count(framing, wanted, source.kinds), learning]
-    counted, _ = yield from together(jobs)
-    return counted
-
-
-def _without_learning(framing: Framing) -> Framing:
-    def stand_ins(node: Node) -> list[Node]:
-        if not learners([node]):
-            return [node]
-        return [part for child in node.children if child.columns() for part in stand_ins(child)]
-
-    numeric = [node for node in framing.numeric if not learners([node])]
-    known = set(numeric)
-    waiting = [node for node in (*framing.numeric, *framing.others) if node not in known]
-    others = [part for node in waiting for part in stand_ins(node) if part not in known]
-    return framing._replace(numeric=tuple(numeric), others=tuple(others))
-
-
-def _count(
-    framing: Framing, wanted: list[Node], kinds: Mapping[str, Kind]
-) -> Passes[dict[str, Levels]]:
-    if not wanted:
-        return {}
-    tallies, census = yield partial(_tally, framing, wanted)
-    census.check_some_used()
-    return {
-        node.code: tally.levels(node.label, _kind(node, kinds))
-        for node, tally in zip(wanted, tallies, strict=True)
-    }
-
-
-def _tally(framing: Framing, wanted: list[Node], block: Block) -> tuple[list[Tally], Census]:
-    frame = framing.frame(block)
-    for node in wanted:
-        if getattr(frame.values[node.code], "ndim", 1) > 1:
-            raise node.span.error("A factor must be made from one column.")
-    return [Tally.of(frame.values[node.code]) for node in wanted], frame.census
-
-
-def _kind(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
-    inner = variable.bare()
-    inner = functions.arguments(inner)["x"].bare() if inner.is_call(*functions.FACTORS) else inner
-    if inner.form == "name":
-        return kinds[inner.value]
-    logical = inner.is_call("is.na") or {inner.value, *inner.marks} & _LOGICAL_MARKS
-    return "boolean" if logical else "number"
-
-
-_LOGICAL_MARKS = {"==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "%in%"}
-
-
-def united_levels(variable: Node, each: Sequence[Levels]) -> Levels:
-    """A factor's levels over several sets of rows."""
-    if len({levels.kind == "text" for levels in each}) > 1:
-        raise BetahatError(f"`{variable.label}` is text in only some of the rows. Store it alike.")
-    return _with_reference(variable, united(each, _reference(variable.bare()) is not None))
-
-
-def _factor_levels(variable: Node, levels: Levels, source: Source) -> Levels:
-    """A factor's levels in order. Text that was not meant as a factor is refused."""
-    if len(levels) < 2:
-        raise BetahatError(
-            f"`{variable.label}` has only the level {levels.labels[0]!r} in the rows used, "
-            "so there is nothing to compare. Remove it from the formula."
-        )
-    if not variable.bare().is_call(*functions.FACTORS):
-        _check_text(variable, levels, source)
-    return _with_reference(variable, levels)
-
-
-def _with_reference(variable: Node, levels: Levels) -> Levels:
-    """The levels with the variable's `ref=`, if it has one, moved to the front."""
-    if (ref := _reference(variable.bare())) is None:
-        return levels
-    given = np.array([functions.literal(ref)]) if ref.form != "text" else Labels.of(ref.value)
-    if (first := int(levels.codes(given)[0])) < 0:
-        hint = suggestion(ref.value, levels.labels)
-        raise ref.span.error(f"This is not a level of the rows used. {hint}")
-    return levels.reordered([first, *(place for place in range(len(levels)) if place != first)])
-
-
-def _check_text(variable: Node, levels: Levels, source: Source) -> None:
-    head = evaluate(variable, source.head(1), {})
-    if isinstance(head, Labels) and head.declared:
-        return
-    remedy = f"If they are meant as separate categories, write factor({variable.code})."
-    numeric = ~np.isnan(text_to_numbers(levels.values))
-    if not numeric.all() and levels.counts[numeric].sum() > levels.counts[~numeric].sum():
-        errors = source.map(partial(_first_word, variable), block_size(1))
-        raise BetahatError(f"{next(filter(None, errors))} {remedy.replace('they', 'its values')}")
-    if twins := case_twins(levels):
-        raise BetahatError(
-            f"`{variable.label}` has the levels {listing(map(repr, twins), quote='')}, which "
-            f"differ only in letter case or form. Spell them alike. {remedy}"
-        )
-
-
-def _first_word(variable: Node, block: Block) -> BetahatError | None:
-    values = evaluate(variable, block, {})
-    return not_a_number(variable.label, values, block.start) if isinstance(values, Labels) else None
 
 
 def reading_notes(rows: Rows) -> tuple[list[str], list[str]]:

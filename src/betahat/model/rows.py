@@ -19,12 +19,12 @@ from betahat.data.levels import UNSEEN, Levels, spell, text_to_numbers
 from betahat.data.parallel import add
 from betahat.data.source import PILOT_ROWS, Source, block_size
 from betahat.errors import BetahatError, suggestion
-from betahat.formula import functions
 from betahat.formula.design import Design, is_categorical
+from betahat.formula.evaluate import check_date_comparisons
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix, stack
 from betahat.linalg.shift import Shift
-from betahat.model.frame import Frame, Framing
+from betahat.model.frame import Frame, Framing, framing_for
 
 T = TypeVar("T")
 
@@ -142,9 +142,16 @@ class Rows:
             )
         return function(batch)
 
+    @functools.cached_property
+    def _unsummed(self) -> frozenset[Node]:
+        """The variables that a row must have, though the design leaves them out of [X y]."""
+        formula = self.design.formula
+        summed = {formula.response, *formula.variables, *formula.offsets}
+        return frozenset(node for node in self.framing.numeric if node not in summed)
+
     def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
         """Finite column sums stand in for a search of the variables that have had no gap so far."""
-        batch, sums, doubted = None, [], self.memory.doubted
+        batch, sums, doubted = None, [], self.memory.doubted | self._unsummed
         with contextlib.suppress(BetahatError), np.errstate(all="ignore"):
             batch = make_batch(block, self.framing, self.design, self.shift.by, doubted)
             sums = batch.sums()
@@ -285,18 +292,6 @@ def _level_codes(variable: Node, levels: Levels, frame: Frame, block: Block) -> 
     return codes
 
 
-def framing_for(
-    variables: Sequence[Node], categorical: Callable[[Node], bool], **rest: Any
-) -> Framing:
-    """Sort `variables` into those that give one number a row and the others."""
-    numeric: list[Node] = []
-    others: list[Node] = []
-    for variable in variables:
-        special = categorical(variable) or (variable.children and functions.basis_width(variable))
-        (others if special else numeric).append(variable)
-    return Framing(tuple(numeric), tuple(others), **rest)
-
-
 class NewRows(Rows):
     """Rows that a design was not learned from. Text among them may spell a date or a truth."""
 
@@ -339,6 +334,7 @@ def new_rows(
         observed=response,
     )
     source = source.select([name for node in framing.nodes for name in node.columns()], keep)
+    check_date_comparisons(framing.nodes, source.kinds)
     for name, kind in source.kinds.items():
         if {kind, design.kinds.get(name)} == {"date", "number"}:
             raise BetahatError(

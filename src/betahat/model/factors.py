@@ -1,0 +1,145 @@
+"""The levels of a model's factors: counted, checked, and put in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.data.block import Block, Kind, Labels
+from betahat.data.levels import Levels, Tally, case_twins, text_to_numbers, united
+from betahat.data.source import Source, block_size
+from betahat.data.summaries import Passes, together
+from betahat.errors import BetahatError, suggestion
+from betahat.formula import functions
+from betahat.formula.evaluate import evaluate, not_a_number
+from betahat.formula.learn import learn, learners
+from betahat.formula.syntax import Node
+from betahat.model.frame import Census, Framing
+from betahat.wording import listing
+
+
+def learn_all(
+    calls: list[Node],
+    learned: dict[str, tuple[float, ...]],
+    framing: Framing,
+    wanted: list[Node],
+    source: Source,
+) -> Passes[dict[str, Levels]]:
+    """Learn the terms and count the levels, in shared passes unless the levels must wait."""
+    learning = learn(calls, learned)
+    if not wanted or learners([*wanted, *filter(None, (framing.weights, framing.subset))]):
+        yield from learning
+    else:
+        # A learned term has a value wherever its columns do, so they can stand in for it.
+        framing = _without_learning(framing)
+    jobs: list[Passes[Any]] = [_count(framing, wanted, source.kinds), learning]
+    counted, _ = yield from together(jobs)
+    return counted
+
+
+def _without_learning(framing: Framing) -> Framing:
+    def stand_ins(node: Node) -> list[Node]:
+        if not learners([node]):
+            return [node]
+        return [part for child in node.children if child.columns() for part in stand_ins(child)]
+
+    numeric = [node for node in framing.numeric if not learners([node])]
+    known = set(numeric)
+    waiting = [node for node in (*framing.numeric, *framing.others) if node not in known]
+    others = [part for node in waiting for part in stand_ins(node) if part not in known]
+    return framing._replace(numeric=tuple(numeric), others=tuple(others))
+
+
+def _count(
+    framing: Framing, wanted: list[Node], kinds: Mapping[str, Kind]
+) -> Passes[dict[str, Levels]]:
+    if not wanted:
+        return {}
+    tallies, census = yield partial(_tally, framing, wanted)
+    census.check_some_used()
+    return {
+        node.code: tally.levels(node.label, _kind(node, kinds))
+        for node, tally in zip(wanted, tallies, strict=True)
+    }
+
+
+def _tally(framing: Framing, wanted: list[Node], block: Block) -> tuple[list[Tally], Census]:
+    frame = framing.frame(block)
+    for node in wanted:
+        if getattr(frame.values[node.code], "ndim", 1) > 1:
+            raise node.span.error("A factor must be made from one column.")
+    return [Tally.of(frame.values[node.code]) for node in wanted], frame.census
+
+
+def _kind(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
+    inner = variable.bare()
+    inner = functions.arguments(inner)["x"].bare() if inner.is_call(*functions.FACTORS) else inner
+    if inner.form == "name":
+        return kinds[inner.value]
+    logical = inner.is_call("is.na") or {inner.value, *inner.marks} & _LOGICAL_MARKS
+    return "boolean" if logical else "number"
+
+
+_LOGICAL_MARKS = {"==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "%in%"}
+
+
+def united_levels(variable: Node, each: Sequence[Levels]) -> Levels:
+    """A factor's levels over several sets of rows."""
+    if len({levels.kind == "text" for levels in each}) > 1:
+        raise BetahatError(f"`{variable.label}` is text in only some of the rows. Store it alike.")
+    return _with_reference(variable, united(each, reference(variable.bare()) is not None))
+
+
+def factor_levels(variable: Node, levels: Levels, source: Source) -> Levels:
+    """A factor's levels in order. Text that was not meant as a factor is refused."""
+    if len(levels) < 2:
+        raise BetahatError(
+            f"`{variable.label}` has only the level {levels.labels[0]!r} in the rows used, "
+            "so there is nothing to compare. Remove it from the formula."
+        )
+    if not variable.bare().is_call(*functions.FACTORS):
+        _check_text(variable, levels, source)
+    return _with_reference(variable, levels)
+
+
+def _with_reference(variable: Node, levels: Levels) -> Levels:
+    """The levels with the variable's `ref=`, if it has one, moved to the front."""
+    if (ref := reference(variable.bare())) is None:
+        return levels
+    given = np.array([functions.literal(ref)]) if ref.form != "text" else Labels.of(ref.value)
+    if (first := int(levels.codes(given)[0])) < 0:
+        hint = suggestion(ref.value, levels.labels)
+        raise ref.span.error(f"This is not a level of the rows used. {hint}")
+    return levels.reordered([first, *(place for place in range(len(levels)) if place != first)])
+
+
+def _check_text(variable: Node, levels: Levels, source: Source) -> None:
+    head = evaluate(variable, source.head(1), {})
+    if isinstance(head, Labels) and head.declared:
+        return
+    remedy = f"If they are meant as separate categories, write factor({variable.code})."
+    numeric = ~np.isnan(text_to_numbers(levels.values))
+    if not numeric.all() and levels.counts[numeric].sum() > levels.counts[~numeric].sum():
+        errors = source.map(partial(_first_word, variable), block_size(1))
+        raise BetahatError(f"{next(filter(None, errors))} {remedy.replace('they', 'its values')}")
+    if twins := case_twins(levels):
+        raise BetahatError(
+            f"`{variable.label}` has the levels {listing(map(repr, twins), quote='')}, which "
+            f"differ only in letter case or form. Spell them alike. {remedy}"
+        )
+
+
+def _first_word(variable: Node, block: Block) -> BetahatError | None:
+    values = evaluate(variable, block, {})
+    return not_a_number(variable.label, values, block.start) if isinstance(values, Labels) else None
+
+
+def reference(node: Node) -> Node | None:
+    """The `ref=` of a call of `factor`."""
+    ref = functions.arguments(node).get("ref") if node.is_call(*functions.FACTORS) else None
+    if ref is not None and ref.columns():
+        raise ref.span.error("Put the reference level in quotes.")
+    return ref
