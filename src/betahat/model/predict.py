@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,11 +12,14 @@ import polars as pl
 
 from betahat.arrays import Array, Mask
 from betahat.data.opening import Data, as_source
-from betahat.data.source import as_names
+from betahat.data.source import Source, as_names
 from betahat.data.write import PathLike, check_not_input, collect, written_note
 from betahat.errors import BetahatError, check_choice, check_fraction
+from betahat.formula.design import Design
+from betahat.formula.syntax import Node
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.shift import Shift
 from betahat.model.prepare import column_or_expression
 from betahat.model.response import ResponseScale, choose_scale
 from betahat.model.rows import Batch, Rows, new_rows
@@ -108,6 +111,20 @@ def predict(
         )
         return batch.table({**columns, "extrapolation": beyond}), counts
 
+    table, counts = tabulate(rows, part, output)
+    of = "one new observation" if interval == "prediction" else "the mean"
+    title = f"Predicted {back.name if back else fit.design.response}"
+    title += f", with {percent(level)} {interval} intervals for {of}"
+    notes = [*counts, *notes, *written_note(output)]
+    return Prediction(title, table, tuple(notes), interval, level, "response" if back else "model")
+
+
+def tabulate(
+    rows: Rows,
+    part: Callable[[Batch], tuple[pl.DataFrame, Counter[str]]],
+    output: PathLike | None,
+) -> tuple[pl.DataFrame, list[str]]:
+    """Every batch's predictions, joined or written to `output`, and notes on the rows counted."""
     totals: Counter[str] = Counter()
 
     def tables() -> Iterator[pl.DataFrame]:
@@ -115,12 +132,7 @@ def predict(
             totals.update(counts)
             yield table
 
-    table = collect(tables(), output)
-    of = "one new observation" if interval == "prediction" else "the mean"
-    title = f"Predicted {back.name if back else fit.design.response}"
-    title += f", with {percent(level)} {interval} intervals for {of}"
-    notes = [*count_notes(totals), *notes, *written_note(output)]
-    return Prediction(title, table, tuple(notes), interval, level, "response" if back else "model")
+    return collect(tables(), output), list(count_notes(totals))
 
 
 def _rows_to_predict(
@@ -137,14 +149,26 @@ def _rows_to_predict(
             f"The error variance differs by row, so a prediction interval needs {listing(absent)} "
             'for the new rows. Add it, or use interval="confidence".'
         )
-    if absent := [name for name in fit.design.predictors if source.find(name) is None]:
+    shift = fit.solution.shift
+    return rows_to_predict(fit.design, shift, source, extra=extra, keep=keep, subset=subset)
+
+
+def rows_to_predict(
+    design: Design,
+    shift: Shift,
+    source: Source,
+    *,
+    extra: Sequence[Node] = (),
+    keep: Sequence[str],
+    subset: str | None,
+) -> Rows:
+    """A user's new rows, which must have every predictor."""
+    if absent := [name for name in design.predictors if source.find(name) is None]:
         raise BetahatError(
             f"The new rows lack {listing(absent)}, which the model needs. Add values."
         )
     condition = None if subset is None else column_or_expression("subset", subset, source)
-    return new_rows(
-        fit.design, fit.solution.shift, source, extra=extra, subset=condition, keep=keep
-    )
+    return new_rows(design, shift, source, extra=extra, subset=condition, keep=keep)
 
 
 def _back_transformed(
