@@ -22,6 +22,7 @@ from betahat.data.block import Block, Labels
 from betahat.errors import BetahatError, check_choice
 from betahat.formula.syntax import Node
 from betahat.inference.axes import Axis, Predictors, are_levels
+from betahat.inference.hierarchy import Nest, find_nests
 from betahat.inference.points import derivative, encode, to_matrix
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
@@ -57,7 +58,7 @@ def reference_grid(
         raise BetahatError(f"`{twice[0]}` is named twice. Name it once.")
     wanted += [name for name, axis in given.items() if axis.size > 1 and name not in wanted]
     axes = [given.pop(name) if name in given else predictors.usual(name) for name in wanted]
-    return Grid(predictors, axes, list(given.values()), weights)
+    return Grid(predictors, axes, list(given.values()), weights, nested=True)
 
 
 def crossed(sizes: Sequence[int]) -> Indices:
@@ -68,6 +69,8 @@ def crossed(sizes: Sequence[int]) -> Indices:
 class Grid:
     """Some predictors at chosen values, and the others at their means or averaged.
 
+    With `nested`, a factor that lies within another is averaged within it, as in emmeans.
+
     Attributes:
         axes: The predictors whose combinations are the cells. The first varies fastest.
         given: Other predictors that were each given one value.
@@ -75,6 +78,7 @@ class Grid:
         averaged: The discrete predictors whose levels are averaged.
         weights: "equal" or "proportional".
         size: The number of cells.
+        nests: For each averaged factor whose levels depend on others', the nestings that say how.
     """
 
     def __init__(
@@ -83,6 +87,8 @@ class Grid:
         axes: Sequence[Axis],
         given: Sequence[Axis] = (),
         weights: str = "equal",
+        *,
+        nested: bool = False,
     ) -> None:
         self.predictors, self.fit = predictors, predictors.fit
         self.axes, self.given = list(axes), list(given)
@@ -99,6 +105,29 @@ class Grid:
                 f"{listing(axis.name for axis in axes)} make {self.size:,} combinations, and the "
                 f"limit is {most:,}. Choose some of their values with `at`."
             )
+        self.nests = self._find_nests() if nested else {}
+
+    def _find_nests(self) -> dict[str, list[Nest]]:
+        """Nested factors alias some columns, so a fit of full rank is spared the pass."""
+        if not (self.averaged and self.fit.aliased and self.fit.rows):
+            return {}
+        factors = [*self.averaged, *(usual for usual, _ in self._chosen_levels.values())]
+        nests: dict[str, list[Nest]] = {}
+        for nest in find_nests(self.fit.rows, factors):
+            if free := [name for name in (nest.inner, nest.outer) if name not in self._chosen]:
+                nests.setdefault(free[0], []).append(nest)
+        return nests
+
+    @cached_property
+    def _chosen_levels(self) -> dict[str, tuple[Axis, Indices]]:
+        """Each factor that was given some of its levels: all of them, and the codes of those."""
+        return {
+            name: (usual, levels.codes(axis.values))
+            for name, axis in self._chosen.items()
+            if (self.predictors.is_factor(name) or name in self.fit.support.extents)
+            and (levels := (usual := self.predictors.usual(name)).levels)
+            and are_levels(axis, levels)
+        }
 
     @cached_property
     def places(self) -> Indices:
@@ -152,9 +181,16 @@ class Grid:
         pieces += [(term.variables, term.columns) for term in design.terms]
         parts: dict[Names, list[int]] = {}
         for nodes, columns in (*pieces, (design.formula.offsets, [len(design.names)])):
-            used = {name for node in nodes for name in self.predictors.of(node) if name in order}
+            names = {name for node in nodes for name in self.predictors.of(node)}
+            used = self._with_nesting(names) & order.keys()
             parts.setdefault(tuple(sorted(used, key=order.__getitem__)), []).extend(columns)
         return parts
+
+    def _with_nesting(self, names: set[str]) -> set[str]:
+        """The predictors, and those that decide which of their levels are averaged."""
+        nests = (nest for name in names for nest in self.nests.get(name, ()))
+        more = {name for nest in nests for name in (nest.inner, nest.outer)} - names
+        return self._with_nesting(names | more) if more else names
 
     def _sizes(self, names: Sequence[str]) -> list[int]:
         return [self._all[name].size for name in names]
@@ -181,22 +217,50 @@ class Grid:
         places = {axis.name: each for axis, each in zip(self.axes, self.places, strict=True)}
         for names, columns in self._parts.items():
             own = [name for name in names if name in places]
-            count, shares = math.prod(self._sizes(own)), self._shares[names[len(own) :]]
-            stop = start + count * len(shares)
+            count, length = math.prod(self._sizes(own)), math.prod(self._sizes(names))
+            stop = start + length
             part = matrix.take(slice(start, stop))
-            if len(shares) > 1:
-                cells = np.tile(np.arange(count), len(shares))
-                part = GroupSums(part, np.repeat(shares, count), cells, count).matrix()
+            if length > count:
+                cells = np.arange(length) % count
+                part = GroupSums(part, self._point_shares(names), cells, count).matrix()
             cell = flat_index([places[name] for name in own], self._sizes(own), self.size)
             rows[:, columns] = part.toarray()[columns].T[cell]
             start = stop
         return rows
 
+    def _point_shares(self, names: Names) -> Array:
+        """The weight of each point of a part's grid in the mean of its cell."""
+        sizes, free = self._sizes(names), self._free(names)
+        places, n = dict(zip(names, crossed(sizes), strict=True)), math.prod(sizes)
+        shares = self._shares[free][flat_index([places[k] for k in free], self._sizes(free), n)]
+        for name in names:
+            if name in self.nests:
+                within = self._within(name, places).reshape(sizes, order="F")
+                axis = names.index(name)
+                # Outer levels that never meet keep every level, so their mean has no estimate.
+                within = np.where(within.any(axis, keepdims=True), within, 1.0)
+                shares = shares * (within / within.sum(axis, keepdims=True)).ravel(order="F")
+        return shares
+
+    def _within(self, name: str, places: Mapping[str, Indices]) -> Array:
+        """The weight of a nested factor's level at each point: 0 where it does not occur."""
+        first = np.zeros_like(places[name])
+        codes = dict(places)
+        codes |= {k: at[places.get(k, first)] for k, (_, at) in self._chosen_levels.items()}
+        nests = self.nests[name]
+        weights = np.prod([nest.occurs(codes) for nest in nests], axis=0)
+        if self.weights == "proportional" and nests[0].inner == name:
+            weights *= nests[0].totals[places[name]]
+        return np.asarray(weights)
+
+    def _free(self, names: Names) -> Names:
+        """Those that are averaged in the same way whatever the others' levels."""
+        return tuple(name for name in names if name not in self._chosen and name not in self.nests)
+
     @cached_property
     def _shares(self) -> dict[Names, Array]:
-        """For each set of factors that some term averages, the weight of each combination."""
-        averaged = {axis.name: axis for axis in self.averaged}
-        sets = {tuple(name for name in names if name in averaged) for names in self._parts}
+        """For each set of free factors that some term averages, the weight of each combination."""
+        sets = set(map(self._free, self._parts))
         totals = {names: np.ones(math.prod(self._sizes(names))) for names in sets}
         if self.weights == "proportional" and (wanted := sorted(sets - {()})):
             totals |= zip(wanted, self._frequencies(wanted), strict=True)
@@ -204,13 +268,7 @@ class Grid:
 
     def _frequencies(self, sets: list[Names]) -> list[Any]:
         """As in emmeans: the rows' total weight, among those at the levels that `at` allows."""
-        limits = [
-            (usual, levels.codes(axis.values))
-            for axis in self._chosen.values()
-            if (levels := (usual := self.predictors.usual(axis.name)).levels)
-            and axis.size < usual.size
-            and are_levels(axis, levels)
-        ]
+        limits = [(usual, at) for usual, at in self._chosen_levels.values() if len(at) < usual.size]
         if not (limits or self.fit.weights or any(len(names) > 1 for names in sets)):
             return [self._all[name].levels.counts for (name,) in sets]  # type: ignore[union-attr]
 
@@ -264,6 +322,10 @@ class Grid:
             how = "with equal weights" if self.weights == "equal" else "with proportional weights"
             names = listing((axis.name for axis in averaged), quote="", most=6)
             phrases.append(f"averaged over {names} {how}")
+        outers: dict[str, list[str]] = {}
+        for nest in (nest for nests in self.nests.values() for nest in nests):
+            outers.setdefault(nest.inner, []).append(nest.outer)
+        phrases += [f"{k} is nested in {listing(names, quote='')}" for k, names in outers.items()]
         return phrases
 
 
