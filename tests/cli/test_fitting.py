@@ -73,6 +73,21 @@ def test_help_shows_examples(name, command):
     assert f"betahat {name} " in printed.partition("Examples")[2]
 
 
+def test_the_list_of_commands_says_what_each_is_for(command):
+    lines = [line.strip("│| ") for line in command("--help")[1].splitlines()]
+    assert {line.split()[0] for line in lines if line.endswith("?")} == set(cli.COMMANDS)
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("out.xlsx", ".csv"), ("out.png", "--plot")])
+def test_text_is_not_written_under_the_name_of_another_format(name, remedy, command, tmp_path):
+    status, _, errors = command(*FIT, "-o", name)
+    assert (status, remedy in errors, (tmp_path / name).exists()) == (2, True, False)
+
+
+def test_rows_written_to_a_file_bring_no_note_about_a_table(command):
+    assert command("influence", *FIT[1:], "-o", "rows.csv") == (0, "", "")
+
+
 def program(*arguments, **options):
     line = [sys.executable, "-m", "betahat", *arguments]
     return subprocess.run(line, stderr=subprocess.PIPE, text=True, **options)
@@ -119,6 +134,12 @@ def test_mistakes_in_typing_a_command(command):
         ),
         ('Fit with subset="!is.na(k)".', "Fit with --subset '!is.na(k)'."),
         ('hypothesis(fit, "a = 0", "b = 0").', "betahat test DATA FORMULA 'a = 0' 'b = 0'."),
+        (
+            'Try fit.update(". ~ . + I(x^2)").',
+            'Try ". ~ . + I(x^2)" as the second formula of `betahat compare`.',
+        ),
+        ("`level` must lie between 0 and 1.", "--level must lie between 0 and 1."),
+        ("Choose its values with `at`, or not.", "Choose its values with --at, or not."),
         ("`ns(x, df=3)` and `type=2` are names.", "`ns(x, df=3)` and `type=2` are names."),
     ],
 )

@@ -18,38 +18,52 @@ from betahat.wording import printable
 if TYPE_CHECKING:
     from cyclopts import App
 
-# Each command's module and function. A module is imported only when its command runs.
-COMMANDS = {
-    "fit": "fitting:fit",
-    "predict": "fitting:predict",
-    "merge": "fitting:merge",
-    "explore": "exploring:explore",
-    "explain": "questions:explain",
-    "what-if": "questions:what_if",
-    "optimize": "optimizing:optimize",
-    "anova": "inference:anova",
-    "test": "inference:test",
-    "compare": "inference:compare",
-    "means": "means:means",
-    "bootstrap": "resampling:bootstrap",
-    "check": "diagnostics:check",
-    "influence": "diagnostics:influence",
-    "cv": "selection:cv",
-    "select": "selection:select",
-    "lasso": "penalized:lasso",
-    "ridge": "penalized:ridge",
-    "gls": "correlated:gls",
-    "iv": "correlated:iv",
-    "adjust": "causal:adjust",
-    "effect": "causal:effect",
-    "table": "presenting:table",
-    "report": "presenting:report",
+# Under its heading in the help, each command's module and function, and the question it answers.
+# A module is imported only when its command runs.
+_HEADINGS = {
+    "Look, fit and predict": {
+        "explore": ("exploring:explore", "What is in this table?"),
+        "fit": ("fitting:fit", "What are the estimates?"),
+        "predict": ("fitting:predict", "What does a saved fit expect for new rows?"),
+        "merge": ("fitting:merge", "What do saved fits say together, or with more rows?"),
+    },
+    "Test and compare": {
+        "anova": ("inference:anova", "Does each term matter?"),
+        "test": ("inference:test", "Do the coefficients meet this constraint?"),
+        "compare": ("inference:compare", "Is the larger model better, or do two groups differ?"),
+        "means": ("means:means", "How do the groups' adjusted means compare?"),
+        "bootstrap": ("resampling:bootstrap", "What are the intervals without the normal theory?"),
+    },
+    "Check and choose a model": {
+        "check": ("diagnostics:check", "Can I trust this fit?"),
+        "influence": ("diagnostics:influence", "Which rows move it most?"),
+        "cv": ("selection:cv", "How well does it predict new rows?"),
+        "select": ("selection:select", "Which terms should it have?"),
+        "lasso": ("penalized:lasso", "Which of many predictors should stay?"),
+        "ridge": ("penalized:ridge", "What if many predictors overlap?"),
+        "gls": ("correlated:gls", "What if the errors are correlated or unequal?"),
+    },
+    "Ask about causes": {
+        "adjust": ("causal:adjust", "Is this effect confounded?"),
+        "effect": ("causal:effect", "What does a treatment do on average?"),
+        "iv": ("correlated:iv", "What is the effect, by way of instruments?"),
+    },
+    "Answer a client": {
+        "explain": ("questions:explain", "What does it mean, in sentences?"),
+        "what-if": ("questions:what_if", "What if I change something?"),
+        "optimize": ("optimizing:optimize", "How do I split a budget?"),
+        "table": ("presenting:table", "How do models look side by side?"),
+        "report": ("presenting:report", "What do I hand over?"),
+    },
 }
+COMMANDS = [name for commands in _HEADINGS.values() for name in commands]
 
 # What to close when the command ends.
 connections = ExitStack()
 
 _HELP = """Linear regression from a table and a formula.
+
+`betahat COMMAND --help` gives a command's options.
 
 **Examples**
 
@@ -61,8 +75,9 @@ betahat predict model.json budgets.csv --interval prediction
 """
 
 
-def build_app() -> App:
-    from cyclopts import App, Parameter
+def build_app(running: str | None = None) -> App:
+    """The command that is `running` has its docstring for help, and the others one line."""
+    from cyclopts import App, Group, Parameter
 
     app = App(
         "betahat",
@@ -72,8 +87,12 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    for name, target in COMMANDS.items():
-        app.command(f"{__name__}.{target}", name=name)
+    for place, (heading, commands) in enumerate(_HEADINGS.items()):
+        group = Group(heading, sort_key=place)
+        for order, (name, (target, question)) in enumerate(commands.items()):
+            line = None if name == running else question
+            app.command(f"{__name__}.{target}", name, help=line, group=group, sort_key=order)
+    app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_HEADINGS))
     return app
 
 
@@ -81,14 +100,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. A user's mistake is one message, and status 2."""
     from cyclopts import CycloptsError, UnusedCliTokensError
 
+    words = sys.argv[1:] if arguments is None else arguments
+    running = next((word for word in words if word in COMMANDS), None)
     try:
         with connections, warnings.catch_warnings():
             warnings.simplefilter("ignore", BetahatWarning)  # the printed notes repeat them
-            build_app()(arguments, exit_on_error=False, print_error=False)
+            build_app(running)(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except UnusedCliTokensError as error:
-        return _fail(f"{error} Put a formula, or any value with spaces, in quotes.")
-    except (FormulaError, CycloptsError) as error:
+        return _fail(
+            f"{error} Put a formula, or any value with spaces, in quotes. "
+            "For several values, repeat the option: --keep a --keep b."
+        )
+    except CycloptsError as error:
+        return _fail(f"{error}\nAdd --help to see what is expected.")
+    except FormulaError as error:
         return _fail(str(error))
     except BetahatError as error:
         from betahat.cli.advice import as_typed

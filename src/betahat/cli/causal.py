@@ -7,14 +7,12 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath, FormulaText, Model
+from betahat.cli.options import DataPath, FormulaText, Level, Model, Subset, Weights
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
 
 Cluster = Annotated[str | None, Parameter(help="A column to cluster the errors by.")]
-Subset = Annotated[str | None, Parameter(help="Use only the rows that meet this condition.")]
-Level = Annotated[float, Parameter(help="The confidence level.")]
 
 
 def adjust(
@@ -30,7 +28,7 @@ def adjust(
     benchmark: Annotated[
         list[str] | None, Parameter(help="A covariate to compare such a confounder with.")
     ] = None,
-    weights: Annotated[str | None, Parameter(help="A column or an expression.")] = None,
+    weights: Weights = None,
     cluster: Cluster = None,
     subset: Subset = None,
     level: Level = 0.95,

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath, FormulaText, Model, Seed
+from betahat.cli.options import Carried, DataPath, FormulaText, Model, Seed
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 
@@ -41,7 +41,7 @@ def influence(
     formula: FormulaText,
     /,
     *,
-    keep: Annotated[list[str] | None, Parameter(help="A column to carry along.")] = None,
+    keep: Carried = None,
     dfbetas: Annotated[bool, Parameter(help="Add each row's effect on each coefficient.")] = False,
     model: Model = Model(),
     out: Output = Output(),

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath
+from betahat.cli.options import DataPath, Subset
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 
@@ -21,7 +21,7 @@ def explore(
     columns: Annotated[
         list[str] | None, Parameter(help="Describe only these.", consume_multiple=True)
     ] = None,
-    subset: Annotated[str | None, Parameter(help="Use only the rows where this holds.")] = None,
+    subset: Subset = None,
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:

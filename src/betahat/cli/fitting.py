@@ -9,7 +9,18 @@ from cyclopts import Parameter
 
 import betahat as bh
 from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, FormulaText, Model, Save, assignments, number_or_text
+from betahat.cli.options import (
+    Carried,
+    DataPath,
+    FormulaText,
+    Level,
+    Model,
+    Save,
+    Scale,
+    Subset,
+    assignments,
+    number_or_text,
+)
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
@@ -51,15 +62,13 @@ def predict(
         Literal["confidence", "prediction"],
         Parameter(help="An interval for the mean, or for one new observation."),
     ] = "confidence",
-    level: Annotated[float, Parameter(help="The confidence level.")] = 0.95,
-    scale: Annotated[
-        Literal["model", "response"], Parameter(help="The scale for a transformed response.")
-    ] = "model",
+    level: Level = 0.95,
+    scale: Scale = "model",
     penalty: Annotated[
         str | None, Parameter(name="--lambda", help="For a penalised fit: min, 1se or a number.")
     ] = None,
-    keep: Annotated[list[str] | None, Parameter(help="A column to carry along.")] = None,
-    subset: Annotated[str | None, Parameter(help="Predict only where this holds.")] = None,
+    keep: Carried = None,
+    subset: Subset = None,
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:

@@ -7,14 +7,10 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath, FormulaText, Model, assignments
+from betahat.cli.options import DataPath, FormulaText, Model, Scale, assignments
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
-
-Scale = Annotated[
-    Literal["model", "response"], Parameter(help="The scale for a transformed response.")
-]
 
 
 def means(

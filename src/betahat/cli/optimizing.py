@@ -7,8 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.means import Scale
-from betahat.cli.options import DataPath, FormulaText, Model, Words, assignments
+from betahat.cli.options import DataPath, FormulaText, Model, Scale, Words, assignments
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 

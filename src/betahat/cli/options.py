@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
@@ -23,6 +23,20 @@ DataPath = Annotated[
 FormulaText = Annotated[str, Parameter(help='The model, in quotes: `"y ~ x + log(z)"`.')]
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Seed = Annotated[int, Parameter(help="The seed of the random numbers.")]
+Level = Annotated[float, Parameter(help="The confidence level.")]
+Subset = Annotated[
+    str | None, Parameter(help='Use only the rows that meet this condition, such as `"age >= 18"`.')
+]
+Weights = Annotated[
+    str | None,
+    Parameter(help="A column or an expression such as `1/x^2`, taken as inverse variances."),
+]
+Scale = Annotated[
+    Literal["model", "response"], Parameter(help="The scale for a transformed response.")
+]
+Carried = Annotated[
+    list[str] | None, Parameter(help="A column to carry along. Give it again for another.")
+]
 Save = Annotated[Path | None, Parameter(help="Store the fit here, for `betahat predict`.")]
 
 
@@ -31,10 +45,8 @@ Save = Annotated[Path | None, Parameter(help="Store the fit here, for `betahat p
 class Model:
     """The options of `lm`."""
 
-    weights: str | None = None
-    """A column or an expression such as `1/x^2`, taken as inverse variances."""
-    subset: str | None = None
-    """Use only the rows that meet this condition, such as `"age >= 18"`."""
+    weights: Weights = None
+    subset: Subset = None
     cov: str | None = None
     """The covariance: classical, HC0, HC1, HC2, HC3, CR1, CR2 or HAC."""
     cluster: list[str] | None = None
@@ -43,8 +55,7 @@ class Model:
     """For HAC, the number of lags."""
     time: str | None = None
     """For HAC, the column that orders the rows."""
-    level: float = 0.95
-    """The confidence level."""
+    level: Level = 0.95
 
     def fit(self, formula: str, data: str, reading: Reading) -> bh.Fit:
         return bh.lm(formula, reading.open(data), **vars(self))
@@ -71,6 +82,10 @@ def single_values(pairs: Sequence[str] | None) -> dict[str, Any]:
     if several := [name for name, items in values.items() if len(items) > 1]:
         raise BetahatError(f"Give one value for `{several[0]}`, without commas.")
     return {name: item for name, (item,) in values.items()}
+
+
+def parse_folds(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def number_or_text(text: str) -> float | str:

@@ -15,7 +15,13 @@ from cyclopts import Group, Parameter
 from betahat import display
 from betahat.cli.advice import as_typed
 from betahat.cli.opening import inputs
-from betahat.data.write import TABLE_SUFFIXES, check_not_input, write_table, write_text
+from betahat.data.write import (
+    TABLE_SUFFIXES,
+    check_not_input,
+    write_table,
+    write_text,
+    written_note,
+)
 from betahat.errors import BetahatError
 from betahat.results import Result
 from betahat.wording import printable
@@ -23,6 +29,9 @@ from betahat.wording import printable
 Saveable = Any  # a fit, or a penalised path
 
 _MOST_ROWS = 10_001
+# Text under one of these names would be a file that its program cannot open.
+_IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_DOCUMENTS = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".pptx")
 
 
 @Parameter(name="*", group=Group("Output", sort_key=2))
@@ -41,6 +50,10 @@ class Output:
 
     def __post_init__(self) -> None:
         """Refuse what can be refused before the work is done."""
+        if self.output and (suffix := self.output.suffix.lower()) in (*_IMAGES, *_DOCUMENTS):
+            remedy = "Use .csv for a spreadsheet, or .html for a document."
+            remedy = "For a picture, use --plot." if suffix in _IMAGES else remedy
+            raise BetahatError(f"--output cannot write a {suffix} file. {remedy}")
         if self.plot is None:
             if self.plot_kind is not None:
                 raise BetahatError("--plot-kind needs a file to draw in. Add --plot FILE.png.")
@@ -66,7 +79,8 @@ class Output:
             if not streamed:
                 write_table(file, [result.table])
             for note in result.notes:  # a table has no place for them
-                print("Note:", printable(as_typed(note)), file=sys.stderr)
+                if note not in written_note(file):
+                    print("Note:", printable(as_typed(note)), file=sys.stderr)
         elif self.output is None:
             print(self._text(result, ""))
         else:

@@ -8,10 +8,9 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath, FormulaText, Save
+from betahat.cli.options import DataPath, FormulaText, Save, Subset, parse_folds
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
-from betahat.cli.selection import parse_folds
 from betahat.errors import BetahatError
 
 
@@ -30,8 +29,7 @@ class Path:
     """A column whose groups stay in one fold."""
     weights: str | None = None
     """A column or an expression such as `1/x^2`."""
-    subset: str | None = None
-    """Use only the rows that meet this condition, such as `"age >= 18"`."""
+    subset: Subset = None
     seed: int = 0
     """The seed of the random folds."""
 

@@ -73,7 +73,7 @@ def table(
 class Questions:
     """A what-if and an optimum for a report, as the commands `what-if` and `optimize` take them."""
 
-    add: Words = None
+    add: Annotated[Words, Parameter(alias="--change")] = None
     """What if these amounts are added: `TV=20`."""
     times: Words = None
     """What if these are multiplied: `TV=1.1`."""

@@ -7,8 +7,15 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.means import Scale
-from betahat.cli.options import DataPath, FormulaText, Model, Words, assignments, single_values
+from betahat.cli.options import (
+    DataPath,
+    FormulaText,
+    Model,
+    Scale,
+    Words,
+    assignments,
+    single_values,
+)
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.options import DataPath, FormulaText, Model, Save, Seed
+from betahat.cli.options import DataPath, FormulaText, Model, Save, Scale, Seed, parse_folds
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
 from betahat.display import Section
@@ -22,10 +22,6 @@ FoldsText = Annotated[
     str, Parameter(help="A number of folds, `loo` to leave one out, or a column of folds.")
 ]
 GroupColumn = Annotated[str | None, Parameter(help="A column whose groups stay together.")]
-
-
-def parse_folds(text: str) -> int | str:
-    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def cv(
@@ -42,10 +38,11 @@ def cv(
     test: Annotated[
         str | None, Parameter(help="In place of folds, score the fit on this other file.")
     ] = None,
-    by: Annotated[Literal["cv", "aic", "bic"], Parameter(help="What ranks several models.")] = "cv",
-    scale: Annotated[
-        Literal["model", "response"], Parameter(help="The scale for a transformed response.")
-    ] = "model",
+    by: Annotated[
+        Literal["cv", "aic", "bic"],
+        Parameter(help="What ranks several models.", alias="--criterion"),
+    ] = "cv",
+    scale: Scale = "model",
     seed: Seed = 0,
     model: Model = Model(),
     out: Output = Output(),
