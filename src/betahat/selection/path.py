@@ -17,19 +17,18 @@ from betahat.arrays import Array, frozen
 from betahat.data.block import Labels
 from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
-from betahat.data.write import PathLike, check_not_input, collect, written_note
+from betahat.data.write import PathLike, check_not_input, written_note
 from betahat.display import Section
 from betahat.errors import BetahatError, warn
 from betahat.formula.design import Design
 from betahat.linalg.shift import Shift
-from betahat.model.predict import count_notes
-from betahat.model.prepare import column_or_expression
+from betahat.model.predict import rows_to_predict, tabulate
 from betahat.model.response import choose_scale, response_scale
-from betahat.model.rows import Batch, Rows, new_rows
+from betahat.model.rows import Batch, Rows
 from betahat.model.saved import Saved, require, write_document
 from betahat.model.storage import design_from_saved, design_to_saved
 from betahat.results import Result, Titled
-from betahat.wording import amount, counted, listing
+from betahat.wording import amount, counted
 
 MOST_PENALIZED_COLUMNS = 100_000
 MOST_COEFFICIENTS = 2**27
@@ -275,30 +274,21 @@ class PenaltyPath(Result):
             counts = Counter(incomplete=batch.frame.census.incomplete, beyond=int(beyond.sum()))
             return batch.table(columns | {"extrapolation": beyond}), counts
 
-        totals: Counter[str] = Counter()
-
-        def tables() -> Iterator[pl.DataFrame]:
-            for table, counts in rows.map(part):
-                totals.update(counts)
-                yield table
-
-        table = collect(tables(), output)
+        table, counts = tabulate(rows, part, output)
         name = back.name if back else self.design.response
         return PathPrediction(
             f"Predicted {name}, by {self.method} at λ = {amount(penalty)}",
             table,
-            (*inexact, *count_notes(totals), *notes, *written_note(output)),
+            (*inexact, *counts, *notes, *written_note(output)),
             penalty,
             "response" if back else "model",
         )
 
     def _rows_to_predict(self, new: Data, keep: Sequence[str], subset: str | None) -> Rows:
         if new is not None:
-            source = as_source(new)
-            if absent := [name for name in self.design.predictors if source.find(name) is None]:
-                raise BetahatError(f"The new rows lack {listing(absent)}. Add values.")
-            condition = None if subset is None else column_or_expression("subset", subset, source)
-            return new_rows(self.design, self.shift, source, subset=condition, keep=keep)
+            return rows_to_predict(
+                self.design, self.shift, as_source(new), keep=keep, subset=subset
+            )
         if self.rows is None or subset is not None:
             cause = "A loaded path has no rows" if subset is None else "`subset` is for new rows"
             raise BetahatError(f"{cause}, so give the rows to predict.")
