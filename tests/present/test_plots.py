@@ -285,7 +285,7 @@ def test_a_command_draws_and_still_prints(command, tmp_path, suffix, start):
         (["--plot", "a.jpg"], ".png, .svg or .pdf"),
         (["--plot-kind", "fit"], "Add --plot"),
         (["--plot", "a.png", "--plot-kind", "pie"], "'effects'"),
-        (["--plot", "a.png", "-o", "a.png"], "same file"),
+        (["--plot", "a.png", "-o", "a.png"], "--output cannot write a .png file"),
         (["--plot", "link.png"], "also an input"),
     ],
 )
@@ -308,3 +308,11 @@ assert "matplotlib.pyplot" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_plot_is_not_written_over_the_output(command, tmp_path):
+    (tmp_path / "a.txt").symlink_to(tmp_path / "a.png")
+    status, _, error = command(
+        "fit", "example:marketing", ADDITIVE, "--plot", "a.png", "-o", "a.txt"
+    )
+    assert (status, "same file" in error) == (2, True)
