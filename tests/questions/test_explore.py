@@ -80,3 +80,9 @@ def test_groups_need_no_numeric_column():
 def test_a_seed_is_checked(marketing):
     with pytest.raises(bh.BetahatError, match="`seed` must be"):
         bh.explore(marketing, seed=-1)
+
+
+def test_a_date_is_not_compared_with_a_year():
+    data = {"day": np.array(["1999-05-01", "2001-05-01"], "datetime64[D]"), "y": [1, 2]}
+    with pytest.raises(bh.BetahatError, match="holds dates"):
+        bh.explore(data, subset="day >= 2000")

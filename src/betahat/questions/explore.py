@@ -18,7 +18,7 @@ from betahat.data.source import ROW_NAMES, Source, as_names, block_size
 from betahat.data.summaries import Passes, drive, together
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count
-from betahat.formula.evaluate import evaluate_numbers
+from betahat.formula.evaluate import check_date_comparisons, evaluate_numbers
 from betahat.model.frame import condition
 from betahat.model.prepare import column_or_expression, columns_of
 from betahat.questions.headings import unused
@@ -167,6 +167,7 @@ class _Chosen:
             self.names = [name for name in names if name not in failures]
             self.unread = [f"Left out `{name}`. {error}" for name, error in failures.items()]
             self.source = source.select([*(self.names or names), *needed])
+        check_date_comparisons(filter(None, [self._condition]), self.source.kinds)
 
     def reduce(self, measure: Any) -> Any:
         return self.source.reduce(
