@@ -13,7 +13,7 @@ _MODULES = {
     "lm": "betahat.model.storage",
     "gls": "betahat.model.gls",
     "iv": "betahat.model.iv",
-    "penalized": "betahat.selection.penalized",
+    "penalized": "betahat.selection.path",
 }
 
 
