@@ -242,7 +242,8 @@ class PenaltyPath(Result):
         Args:
             at: "min", "1se" or a λ. One that is not on the path is solved for, or interpolated
                 if the path was loaded.
-            interval, level: A penalised fit has no intervals, and refuses a request for one.
+            interval: A penalised fit has no intervals, and refuses a request for one.
+            level: Unused, for the same reason.
 
         The other arguments are those of `Fit.predict`. `extrapolation` marks a row with a value
         outside the data's range, in a column that has a part in the prediction.

@@ -27,12 +27,9 @@ from betahat.selection.path import (
     MOST_PENALIZED_COLUMNS,
     PenaltyPath,
     Validation,
-    from_saved,
 )
 from betahat.selection.training import Split, Training, training
 from betahat.wording import amount, listing
-
-__all__ = ["elastic_net", "from_saved", "lasso", "ridge"]
 
 Lambdas = float | Sequence[float] | Array | None
 

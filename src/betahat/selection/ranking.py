@@ -53,13 +53,13 @@ def rank(
     """Rank models of the same rows, nested or not, by AIC, BIC and validation error.
 
     Restricted likelihoods compare only fits with the same columns, so other GLS fits are refitted
-    by maximum likelihood.
+    by maximum likelihood. `repeats`, `group` and `seed` are as in `cv`.
 
     Args:
         fits: Fits or searches' results: one by one, in a list, or in a dict by name.
         by: The order of the table: "aic", "bic" or "cv".
         names: What to call them; by default their formulas.
-        folds, repeats, group, seed: As in `cv`. With `folds=None` nothing is validated.
+        folds: As in `cv`, or None to validate nothing.
         scale: "response", with by="cv", compares differently transformed responses.
     """
     by = check_choice("by", by, _ORDERS)

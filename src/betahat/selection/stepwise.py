@@ -59,6 +59,9 @@ def stepwise(
     The search moves whole terms, keeps main effects under their interactions, and uses the rows
     that are complete for the full formula. A forward search may have more columns than rows.
 
+    `weights` and `subset` are as in `lm`. So are `cov`, `cluster`, `lags`, `time` and `level`,
+    which apply to the chosen fit alone.
+
     Args:
         formula: The largest model, such as "y ~ ." or "y ~ (a + b + c)^2".
         data: A file, a table, or a dict of columns.
@@ -69,14 +72,13 @@ def stepwise(
         start: The terms to start from instead. "1" is the intercept alone.
         path: Walk on through every size, and then pick the best. "both" then walks backward.
         max_size: The most coefficients, besides the intercept, that the chosen model may have.
-        enter, remove: For "p", a term enters below the one and leaves above the other.
+        enter: For "p", a term enters below this.
+        remove: For "p", a term leaves above this.
         split: Search on this share of the rows, and fit the winner to the others, so that its
             tests and intervals hold.
         folds: For "cv": a count, "loo", or a column.
         group: A column whose groups stay whole in folds and in a split; by default the cluster.
         seed: The seed of the folds and the split.
-        weights, subset: As in `lm`.
-        cov, cluster, lags, time, level: As in `lm`, for the chosen fit alone.
     """
     direction = check_choice("direction", direction, DIRECTIONS)
     criterion = check_choice("criterion", criterion, [*CRITERIA, "p"])

@@ -54,6 +54,9 @@ def best_subsets(
     uses the rows that are complete for the full formula. A model's size is its number of
     coefficients besides the intercept, not counting aliased ones.
 
+    `weights` and `subset` are as in `lm`. So are `cov`, `cluster`, `lags`, `time` and `level`,
+    which apply to the chosen fit alone.
+
     Args:
         formula: The largest model, such as "y ~ ." or "y ~ (a + b + c)^2".
         data: A file, a table, or a dict of columns.
@@ -66,8 +69,6 @@ def best_subsets(
         folds: For "cv": a count, "loo", or a column.
         group: A column whose groups stay whole in folds and in a split; by default the cluster.
         seed: The seed of the folds and the split.
-        weights, subset: As in `lm`.
-        cov, cluster, lags, time, level: As in `lm`, for the chosen fit alone.
     """
     criterion = check_choice("criterion", criterion, CRITERIA)
     if check_count("nbest", nbest) > MOST_NBEST:

@@ -1,0 +1,141 @@
+"""The work of validation: each fold's refit, the shortcut for single rows, and their tables."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Indices
+from betahat.errors import BetahatError
+from betahat.linalg.lengths import RowLengths
+from betahat.linalg.reduced import Reduced
+from betahat.model.fit import Fit
+from betahat.model.response import ResponseScale
+from betahat.model.rows import Batch, Rows
+from betahat.progress import progress
+from betahat.selection.folds import (
+    Folds,
+)
+from betahat.selection.parts import outside_fold
+from betahat.selection.refitting import (
+    Losses,
+    Turn,
+    held_out_losses,
+    in_each_turn,
+    loss_terms,
+    on_response_scale,
+    reduce_rows,
+    turns,
+)
+from betahat.selection.search import Search
+from betahat.wording import counted
+
+# Nearer to a leverage of 1 than this, e/(1 − h) has lost too many digits.
+_LEAST_ROOM = 1e-6
+
+
+def row_error(sums: Array) -> float:
+    """The standard error of the mean squared error, with each row as a fold."""
+    n, weight, squares, _, fourth = sums.tolist()
+    spread = max(fourth / weight - (squares / weight) ** 2, 0)
+    return math.sqrt(spread / (n - 1)) if n > 1 else math.nan
+
+
+def _theta(
+    training: Reduced, columns: Sequence[int], rows: Rows, lost: Counter[str], aliased: set[str]
+) -> Array:
+    """A refit's θ, as one column. What it could not estimate is added to `lost`."""
+    solution = training.regress(columns)
+    names = (rows.design.names[column] for column in compress(columns, ~solution.kept))
+    lost.update(name for name in names if name not in aliased)
+    return training.widened(solution, columns)[:, None]
+
+
+def refits(fit: Fit, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    columns, aliased = range(len(fit.design.names)), set(fit.aliased)
+    return in_each_turn(folds, lambda rows: _theta(rows, columns, folds.rows, lost, aliased))
+
+
+def searches(search: Search, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    def theta(training: Reduced, terms: frozenset[int]) -> Array:
+        return _theta(training, search.scope.columns(terms), folds.rows, lost, set())
+
+    if not search.needs_rows:
+        return in_each_turn(folds, lambda training: theta(training, search.choose(training)))
+    thetas = {}
+    with progress("Validating", len(turns(folds))) as advance:
+        for turn in turns(folds):
+            outcome = search.run(outside_fold(folds, *turn, "training"))
+            training, _ = reduce_rows(outcome.estimation)
+            thetas[turn] = theta(training, outcome.models[outcome.winner].terms)
+            advance(1)
+    return thetas
+
+
+def _table(folds: Any, sums: Any) -> pl.DataFrame:
+    n, weight, squares, absolute, *_ = (part.ravel() for part in sums)
+    errors = {"mse": squares / weight, "rmse": np.sqrt(squares / weight), "mae": absolute / weight}
+    return pl.DataFrame({"fold": folds, "n": n.astype(np.int64)} | errors)
+
+
+def fold_table(losses: Losses, folds: Folds) -> pl.DataFrame:
+    count = losses.n.shape[1]
+    table = _table(list(folds.labels or range(1, count + 1)) * folds.repeats, losses)
+    if folds.repeats > 1:
+        table.insert_column(0, pl.Series("repeat", np.arange(table.height) // count + 1))
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class _Singled(Folds):
+    """A fold for each of the rows at some `positions`. The others, in fold 0, are not held out."""
+
+    positions: Indices | None = None
+
+    def of(self, batch: Batch) -> Indices:
+        positions, own = np.asarray(self.positions), batch.positions()
+        return np.where(np.isin(own, positions), np.searchsorted(positions, own) + 1, 0)[None]
+
+
+def leave_one_out(
+    fit: Fit, folds: Folds, back: ResponseScale | None, weighted: bool, lost: Counter[str]
+) -> tuple[pl.DataFrame, Array, float]:
+    """By eᵢ/(1 − hᵢ), and by a refit for each row whose leverage is all but 1."""
+    if not fit.df_resid:
+        raise BetahatError(
+            f"With {counted(fit.n, 'row')} and as many coefficients, no row can be spared. "
+            "Use fewer terms."
+        )
+    rows, theta = folds.rows, fit.solution.theta
+    leverage = RowLengths(fit.solution.basis, fit.design.dense_at)
+    smearing = fit.support.smearing if back else ()
+    listed = rows.source.in_memory  # a stream's rows are too many to list
+
+    def measure(batch: Batch) -> tuple[Array, Indices]:
+        room = 1 - leverage(batch.whitened())
+        alone = room < _LEAST_ROOM
+        errors = -batch.matrix.dot(theta) / np.where(alone, 1, room)
+        if back:
+            errors = on_response_scale(back, rows.response(batch), errors, smearing)
+        terms = loss_terms(errors, batch.frame.weights if weighted else None) * ~alone
+        return terms if listed else terms.sum(axis=1, keepdims=True), batch.positions()[alone]
+
+    terms, alone = (np.concatenate(part, axis=-1) for part in zip(*rows.map(measure), strict=True))
+    if alone.size:
+        singled = _Singled(rows, fit.n, len(alone) + 1, 1, 0, "", train=1.0, positions=alone)
+        losses = held_out_losses(singled, refits(fit, singled, lost), back, weighted)
+        refitted = np.array(losses)[:, 0, 1:, 0]
+        if listed:
+            terms[:, terms[0] == 0] = refitted
+        else:
+            terms = np.hstack([terms, refitted])
+    sums = terms.sum(axis=1)
+    table = _table(np.arange(1, fit.n + 1), terms) if listed else _table(["all"], sums)
+    return table, sums, row_error(sums)
