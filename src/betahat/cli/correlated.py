@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,17 +12,10 @@ from cyclopts import Parameter
 import betahat as bh
 from betahat.arrays import Array
 from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, FormulaText, Model, Save
+from betahat.cli.options import DataPath, FormulaText, Model, Save, TimedModel
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
-
-
-@dataclass(frozen=True)
-class TimedModel(Model):
-    """The options of `lm`, where the time also serves a correlation."""
-
-    time: Annotated[str | None, Parameter(help="For ar1 or HAC, the column of times.")] = None
 
 
 def gls(

@@ -61,6 +61,14 @@ class Model:
         return bh.lm(formula, reading.open(data), **vars(self))
 
 
+# Cyclopts reads inherited annotations in the subclass's module, so this stays beside `Model`.
+@dataclass(frozen=True)
+class TimedModel(Model):
+    """The options of `lm`, where the time also serves a correlation."""
+
+    time: Annotated[str | None, Parameter(help="For ar1 or HAC, the column of times.")] = None
+
+
 def assignments(pairs: Sequence[str] | None, text: Container[str] = ()) -> dict[str, list[Any]]:
     """`NAME=VALUE` or `NAME=VALUE,VALUE` arguments. A name given again gets more values.
 
