@@ -70,9 +70,10 @@ def memory():
         f"On two local Dask workers of one thread each, {dask['rows']:,} rows of Parquet took "
         f"{seconds(dask['seconds'])}: {rate / 1e6:.1f} million rows a second for each worker. A "
         f"partition's result is {dask['bytes_sent']:,} bytes, whatever its rows.\n\n"
-        f"**An estimate, not a measurement:** at that rate, 10¹⁰ rows on 100 such workers would take "
-        f"about {1e10 / 100 / rate:.0f} s, and their 10,000 partitions would send "
-        f"{dask['bytes_sent'] / 100:.0f} MB in all. It assumes that storage and the scheduler keep up."
+        f"**An estimate, not a measurement:** at that rate, 10¹⁰ rows on 100 such workers "
+        f"would take about {1e10 / 100 / rate:.0f} s, and their 10,000 partitions would send "
+        f"{dask['bytes_sent'] / 100:.0f} MB in all. It assumes that storage and the scheduler "
+        "keep up."
     )
 
 

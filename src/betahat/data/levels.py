@@ -137,8 +137,8 @@ class Tally:
     @classmethod
     def of(cls, values: Values) -> Tally:
         if isinstance(values, Labels):
-            counts = np.bincount(values.codes, minlength=len(values.levels))
-            return cls(values.levels, counts, values.declared)
+            rows = np.bincount(values.codes, minlength=len(values.levels))
+            return cls(values.levels, rows, values.declared)
         numbers, counts = _count(values)
         wide = {"f": np.float64, "u": np.uint64}.get(numbers.dtype.kind, np.int64)
         return cls(pl.Series(numbers.astype(wide) + 0), counts)  # adding zero turns -0.0 into 0.0

@@ -10,11 +10,14 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from betahat.errors import BetahatError
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+_REUSED_BYTES = 24 * 2**20
 _NAME = "betahat"
 
 
@@ -32,6 +35,9 @@ def _pool(threads: int, process: int) -> Any:
     """One pool for each process, because a forked child inherits no threads."""
     from concurrent.futures import ThreadPoolExecutor
 
+    # Once glibc has seen a large array freed, it keeps smaller ones for reuse. Until then, each
+    # block's arrays are fetched from the system afresh, which can cost more than the arithmetic.
+    np.empty(_REUSED_BYTES, np.uint8)
     return ThreadPoolExecutor(threads, _NAME)
 
 

@@ -134,7 +134,7 @@ def _products(u: Array, block: Matrix) -> tuple[Array, Array]:
         rows = block if step >= block.n else block.take(slice(start, start + step))
         z = rows.dot(u)
         with_columns += rows.transposed_dot(z)
-        with_themselves += z @ z.T
+        with_themselves += np.dot(z, z.T)
     return with_columns, with_themselves
 
 

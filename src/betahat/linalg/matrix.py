@@ -46,14 +46,15 @@ class Matrix(NamedTuple):
     def transposed_dot(self, v: Array) -> Array:
         """Mᵀvᵀ: `width` values for n values v, or `width` × q for q × n."""
         if self.sparse is None:
-            return self.dense @ v.T
+            return np.dot(self.dense, v.T)
         product: Array = self.sparse.T @ v.T
-        product[self.at] = self.dense @ v.T
+        product[self.at] = np.dot(self.dense, v.T)
         return product
 
     def cross(self) -> CrossProducts:
         """MᵀM."""
-        dense = self.dense @ self.dense.T
+        # `@` keeps the GIL when its result is small, however long the sums. `np.dot` never does.
+        dense = np.dot(self.dense, self.dense.T)
         if self.sparse is None:
             return CrossProducts(dense)
         columns = self.sparse.T
