@@ -102,7 +102,9 @@ def chart():
     axes.barh(labels, [ratio(each) - 1 for each in jobs], left=1, color=colours)
     axes.axvline(2, color="0.3", linestyle=":")
     axes.set(
-        xscale="log", xlabel="times faster than the fastest peer (dotted: twice)", ymargin=0.01
+        xscale="log",
+        xlabel="times faster than the fastest peer timed (dotted: twice)",
+        ymargin=0.01,
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(labelsize=7)
