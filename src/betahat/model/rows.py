@@ -296,7 +296,7 @@ class NewRows(Rows):
     """Rows that a design was not learned from. Text among them may spell a date or a truth."""
 
     def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
-        """Nothing is trusted, because an `extra` column is no part of the sums."""
+        """Always by `batch`: the shortcut would read a date spelled 20240106 as a number."""
         return self.batch(block), []
 
     def batch(self, block: Block) -> Batch:

@@ -100,6 +100,7 @@ def estimate_covariance(
         return Covariance("classical", "classical", df, sigma), notes
     meat = Meat(rows, solution, n, scores or least_squares_scores(solution))
     if errors.kind == "HAC":
+        errors.check_source(rows.source)
         covariance = _serial(meat, errors.lags, errors.time)
     elif errors.kind == "CR2":
         covariance = _bias_reduced(meat, errors.clusters[0])
@@ -193,7 +194,6 @@ def _bias_reduced(meat: Meat, name: str) -> Covariance:
 
 def _serial(meat: Meat, lags: int | None, time: str | None) -> Covariance:
     n, df = meat.n, meat.n - meat.solution.rank
-    meat.rows.source.require_memory("The Newey–West covariance")
     lags = default_lags(n) if lags is None else lags
     if lags >= n:
         raise BetahatError(
