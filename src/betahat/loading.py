@@ -11,8 +11,8 @@ from betahat.model.saved import Saved, read_document, require
 # For each kind of model, the module whose `from_saved` builds it. Only that one is imported.
 _MODULES = {
     "lm": "betahat.model.storage",
-    "gls": "betahat.model.gls",
-    "iv": "betahat.model.iv",
+    "gls": "betahat.model.generalized.gls",
+    "iv": "betahat.model.instrumental.iv",
     "penalized": "betahat.selection.path",
 }
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.inference.grid import reference_grid
+from betahat.inference.marginal.grid import reference_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.data import table
-from betahat.model import correlation, likelihood
-from betahat.model.minimize import minimize
+from betahat.model.generalized import correlation, likelihood
+from betahat.model.generalized.minimize import minimize
 
 AR = {"correlation": "ar1", "group": "g", "time": "t"}
 EXCHANGEABLE = {"correlation": "exchangeable", "group": "g"}

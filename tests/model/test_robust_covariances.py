@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.linalg import stacks
-from betahat.model import clustered, satterthwaite, serial
+from betahat.model.covariances import clustered, satterthwaite, serial
 
 KINDS = {
     "HC0": {"cov": "HC0"},

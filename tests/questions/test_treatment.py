@@ -9,8 +9,8 @@ from scipy import optimize
 from scipy.special import expit
 
 import betahat as bh
-from betahat.questions.estimators import Study
-from betahat.questions.matching import matching
+from betahat.questions.causal.estimators import Study
+from betahat.questions.causal.matching import matching
 
 METHODS = ("regression", "ipw", "aipw", "stratify", "match")
 

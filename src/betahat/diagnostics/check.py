@@ -19,9 +19,9 @@ from betahat.diagnostics.deletion import LARGE_COOKS_D, least_squares_rows
 from betahat.diagnostics.residuals import Survey, breusch_pagan, durbin_watson, survey
 from betahat.diagnostics.vif import HIGH_WIDENING, built_in_overlap, inflation_table, overlap_advice
 from betahat.errors import BetahatError, check_count
+from betahat.model.covariances.sandwich import Errors
 from betahat.model.fit import Fit
 from betahat.model.rows import Rows
-from betahat.model.sandwich import Errors
 from betahat.results import Titled
 from betahat.wording import amount, counted, p_clause
 

@@ -13,10 +13,10 @@ from betahat.diagnostics.residuals import Sample
 from betahat.errors import BetahatWarning
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
+from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.fit import Fit
 from betahat.model.lm import least_squares
 from betahat.model.rows import Batch, Rows
-from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.results import Test, f_test
 
 _POWERS = ("fitted²", "fitted³")

@@ -11,8 +11,8 @@ from betahat.arrays import Array
 from betahat.errors import BetahatError
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
+from betahat.model.covariances.meat import LEVERAGE_ONE
 from betahat.model.fit import Fit, check_fit
-from betahat.model.meat import LEVERAGE_ONE
 from betahat.model.rows import Rows
 
 # A Cook's distance of 1 moves the estimates to about the edge of their 50% confidence region.

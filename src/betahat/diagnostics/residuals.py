@@ -14,10 +14,10 @@ from betahat.data.summaries import Gathered
 from betahat.diagnostics.deletion import Deletion
 from betahat.inference.plain import plain_solution
 from betahat.linalg.matrix import Matrix, stack
+from betahat.model.covariances.sandwich import Errors
+from betahat.model.covariances.serial import times
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch, Rows
-from betahat.model.sandwich import Errors
-from betahat.model.serial import times
 
 SAMPLE_ROWS = 5000  # the most for which Shapiro–Wilk's p-value is calibrated
 _EXACT_ROWS = 100

@@ -18,7 +18,7 @@ from betahat.inference.wald import Departure
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
 from betahat.model.combination import Combinations
-from betahat.model.covariance import Covariance
+from betahat.model.covariances.covariance import Covariance
 from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled
 from betahat.wording import listing

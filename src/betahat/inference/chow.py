@@ -14,9 +14,9 @@ from betahat.errors import BetahatError
 from betahat.formula.syntax import Node
 from betahat.inference import wald
 from betahat.inference.names import Names
-from betahat.inference.printed_names import UNNAMED
+from betahat.inference.printed.names import UNNAMED
 from betahat.model.combination import Combinations
-from betahat.model.covariance import Covariance
+from betahat.model.covariances.covariance import Covariance
 from betahat.model.fit import Fit, check_fit
 from betahat.results import Test, f_test
 from betahat.wording import listing, number

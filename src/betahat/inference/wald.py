@@ -12,9 +12,9 @@ from scipy.linalg import solve_triangular
 from betahat.arrays import Array
 from betahat.errors import BetahatError
 from betahat.model.combination import Combinations
-from betahat.model.covariance import Covariance
+from betahat.model.covariances.covariance import Covariance
+from betahat.model.covariances.sandwich import CLIPPED
 from betahat.model.fit import Fit
-from betahat.model.sandwich import CLIPPED
 from betahat.wording import counted, listing
 
 # An entry that elimination leaves this small, beside the terms that made it, is zero. The bound

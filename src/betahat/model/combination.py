@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.arrays import Array, Mask
 from betahat.linalg.solution import Solution
-from betahat.model.covariance import Covariance
+from betahat.model.covariances.covariance import Covariance
 from betahat.results import estimate_table
 
 

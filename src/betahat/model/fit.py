@@ -20,7 +20,7 @@ from betahat.formula.syntax import Node
 from betahat.formula.terms import updated
 from betahat.linalg.solution import Solution
 from betahat.model.combination import Combinations
-from betahat.model.covariance import Covariance
+from betahat.model.covariances.covariance import Covariance
 from betahat.model.rows import Batch, Rows
 from betahat.results import Result, Test, f_test
 

@@ -13,12 +13,12 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.solution import Solution, solve
+from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.fit import Fit, Recipe
 from betahat.model.frame import Census
 from betahat.model.notes import degeneracies, with_warnings
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Batch, Rows
-from betahat.model.sandwich import Errors, estimate_covariance
 from betahat.wording import amount
 
 T = TypeVar("T")

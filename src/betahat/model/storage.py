@@ -19,7 +19,7 @@ from betahat.formula.terms import Formula
 from betahat.linalg.factor import Factor
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
-from betahat.model.covariance import covariance_from_saved
+from betahat.model.covariances.covariance import covariance_from_saved
 from betahat.model.fit import Fit
 from betahat.model.response import response_scale
 from betahat.model.saved import Saved, require, write_document

@@ -10,7 +10,7 @@ from betahat.arrays import Array, Mask
 from betahat.data.block import Labels
 from betahat.data.summaries import Gathered, Moments
 from betahat.linalg.lengths import RowLengths
-from betahat.model.meat import LEVERAGE_ONE
+from betahat.model.covariances.meat import LEVERAGE_ONE
 from betahat.model.response import response_scale
 from betahat.model.rows import Batch
 

@@ -20,15 +20,15 @@ from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.formula.syntax import Node
 from betahat.inference.anova import Anova, anova
-from betahat.inference.axes import Predictors
+from betahat.inference.marginal.axes import Predictors
 from betahat.model.fit import Fit, check_fit
-from betahat.model.iv import IVFit
+from betahat.model.instrumental.iv import IVFit
 from betahat.present import report_parts as parts
 from betahat.present.embedding import embedded
 from betahat.present.plots import plot
 from betahat.present.report_parts import Picture, Question, Verdict
 from betahat.questions.explain import Explanation, explain, overall_sentences
-from betahat.questions.optimize import Optimum, optimize
+from betahat.questions.optimizing.optimize import Optimum, optimize
 from betahat.questions.what_if import WhatIf
 from betahat.questions.what_if import what_if as ask_what_if
 from betahat.results import Result

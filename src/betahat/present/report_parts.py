@@ -14,12 +14,12 @@ from betahat import display
 from betahat.diagnostics.check import MINOR, OK, PROBLEM, UNTESTED, Checks
 from betahat.diagnostics.vif import Inflation
 from betahat.inference.anova import Anova
-from betahat.inference.axes import in_words
+from betahat.inference.marginal.axes import in_words
 from betahat.model.fit import Fit
-from betahat.model.iv import WEAK, IVFit
+from betahat.model.instrumental.iv import WEAK, IVFit
 from betahat.present.embedding import Image
 from betahat.questions.explain import Explanation
-from betahat.questions.optimize import Optimum
+from betahat.questions.optimizing.optimize import Optimum
 from betahat.questions.phrasing import explained, figures
 from betahat.questions.what_if import WhatIf
 from betahat.wording import amount, counted, listing, number, p_clause, percent

@@ -13,7 +13,7 @@ import polars as pl
 from betahat.data.source import as_names
 from betahat.display import Section
 from betahat.errors import BetahatError, check_fraction
-from betahat.inference.axes import Predictors
+from betahat.inference.marginal.axes import Predictors
 from betahat.model.fit import Fit, check_fit
 from betahat.model.response import response_scale
 from betahat.questions.causes import causal_note, instrumented

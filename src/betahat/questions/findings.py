@@ -16,10 +16,10 @@ from betahat.formula import functions
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node, quote_name
 from betahat.inference import wald
-from betahat.inference.axes import Axis, Predictors
-from betahat.inference.grid import Grid
-from betahat.inference.points import encode, to_matrix
-from betahat.inference.quantities import Estimates, Quantities
+from betahat.inference.marginal.axes import Axis, Predictors
+from betahat.inference.marginal.grid import Grid
+from betahat.inference.marginal.points import encode, to_matrix
+from betahat.inference.marginal.quantities import Estimates, Quantities
 from betahat.model.fit import Fit
 from betahat.questions.scenario import repeated
 from betahat.questions.typical import Typical, discrete, measured, rounded, span

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.formula import functions
 from betahat.formula.syntax import Node
-from betahat.inference.axes import Predictors, in_words
+from betahat.inference.marginal.axes import Predictors, in_words
 from betahat.model.fit import Fit
 from betahat.questions.findings import without_noise
 from betahat.questions.phrasing import figures, unwrapped

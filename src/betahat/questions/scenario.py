@@ -10,8 +10,8 @@ import numpy as np
 from betahat.arrays import Array, Indices, Mask
 from betahat.data.block import Block, Values
 from betahat.errors import BetahatError
-from betahat.inference.axes import Axis, Predictors, as_number, in_words
-from betahat.inference.points import encode, to_matrix, with_columns
+from betahat.inference.marginal.axes import Axis, Predictors, as_number, in_words
+from betahat.inference.marginal.points import encode, to_matrix, with_columns
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 from betahat.model.fit import Fit

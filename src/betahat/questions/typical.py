@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.errors import BetahatError
-from betahat.inference.axes import Axis, Predictors, column_quantiles
+from betahat.inference.marginal.axes import Axis, Predictors, column_quantiles
 
 PERCENTILES = (0.1, 0.5, 0.9)
 

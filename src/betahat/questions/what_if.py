@@ -15,10 +15,10 @@ from betahat.data.block import Block
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_fraction
 from betahat.inference import wald
-from betahat.inference.axes import Axis, Predictors, count_levels
-from betahat.inference.grid import cell_columns, cell_labels, crossed, flat_index
-from betahat.inference.points import with_columns
-from betahat.inference.quantities import Quantities, scale_notes
+from betahat.inference.marginal.axes import Axis, Predictors, count_levels
+from betahat.inference.marginal.grid import cell_columns, cell_labels, crossed, flat_index
+from betahat.inference.marginal.points import with_columns
+from betahat.inference.marginal.quantities import Quantities, scale_notes
 from betahat.model.fit import Fit, check_fit
 from betahat.model.rows import Batch
 from betahat.questions.causes import causal_note

@@ -20,12 +20,12 @@ from betahat.formula.syntax import quote_name
 from betahat.formula.terms import Formula
 from betahat.linalg.reduced import Reduced
 from betahat.linalg.shift import Shift
+from betahat.model.covariances.sandwich import Errors
 from betahat.model.fit import Fit, Recipe
 from betahat.model.frame import Census
 from betahat.model.lm import lm
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Memory, Rows
-from betahat.model.sandwich import Errors
 from betahat.results import Titled
 from betahat.selection.candidates import Candidate, Criteria, Scope, badness
 from betahat.selection.folds import fold_columns, make_folds, make_split, pooled_error

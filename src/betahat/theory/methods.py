@@ -10,8 +10,8 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.errors import BetahatError
-from betahat.model.meat import LEVERAGE_ONE
-from betahat.model.serial import default_lags
+from betahat.model.covariances.meat import LEVERAGE_ONE
+from betahat.model.covariances.serial import default_lags
 from betahat.theory import exact
 from betahat.theory.world import Model, World
 

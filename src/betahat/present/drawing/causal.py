@@ -14,9 +14,9 @@ from betahat.present.drawing.estimates import MOST_ROWS, confidence, dots, headi
 from betahat.wording import amount, number
 
 if TYPE_CHECKING:
-    from betahat.questions.adjust import Adjustment
-    from betahat.questions.sensitivity import Sensitivity
-    from betahat.questions.treatment import TreatmentEffect
+    from betahat.questions.causal.adjust import Adjustment
+    from betahat.questions.causal.sensitivity import Sensitivity
+    from betahat.questions.causal.treatment import TreatmentEffect
 
 _BALANCED = 0.1
 

@@ -12,8 +12,8 @@ from betahat.arrays import Array
 from betahat.data.sampling import lots
 from betahat.data.source import as_names
 from betahat.errors import BetahatError
-from betahat.inference.axes import Axis, Predictors
-from betahat.inference.grid import Grid
+from betahat.inference.marginal.axes import Axis, Predictors
+from betahat.inference.marginal.grid import Grid
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch
 from betahat.present.drawing import canvas

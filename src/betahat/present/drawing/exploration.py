@@ -18,7 +18,7 @@ from betahat.present.drawing.canvas import BLUE, COLOURS, FAINT, INK, RED, Figur
 from betahat.present.drawing.estimates import bars
 
 if TYPE_CHECKING:
-    from betahat.questions.explore import Exploration
+    from betahat.questions.exploring.explore import Exploration
 
 _MOST_PAIRED = 6
 _MOST_CORRELATED = 30

@@ -15,7 +15,7 @@ from betahat.present.drawing.estimates import bars
 from betahat.wording import amount, listing
 
 if TYPE_CHECKING:
-    from betahat.questions.optimize import Optimum
+    from betahat.questions.optimizing.optimize import Optimum
 
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 17, "linestyle": "", "color": RED}
 _BEYOND = "Beyond the data"

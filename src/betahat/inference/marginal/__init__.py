@@ -1,0 +1,1 @@
+"""Predictors set to chosen values: marginal means, their contrasts, and slopes."""

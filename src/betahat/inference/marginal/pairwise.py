@@ -1,0 +1,99 @@
+"""Which means are compared, in families that each get their own allowance for multiplicity."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Indices
+from betahat.errors import BetahatError
+from betahat.inference.marginal.grid import MOST_CELLS
+from betahat.inference.marginal.quantities import Quantities
+from betahat.inference.multiplicity import adjusted
+from betahat.model.fit import Fit
+from betahat.results import estimate_table
+
+_DEPENDENT = 1e-9
+
+# What the heading says of each adjustment.
+ADJUSTMENTS = {
+    "tukey": "intervals and p-values allow for all the pairs (Tukey)",
+    "sidak": "intervals and p-values allow for all the comparisons (Šidák)",
+    "bonferroni": "intervals and p-values allow for all the comparisons (Bonferroni)",
+    "holm": "p-values allow for all the comparisons by Holm's method, intervals by Bonferroni's",
+    "scheffe": "intervals and p-values allow for every possible contrast (Scheffé)",
+    "none": "",
+}
+
+
+class Pairs(NamedTuple):
+    """The `first` of some `terms` minus the `second`, repeated in each of some `groups`."""
+
+    terms: Sequence[str]
+    groups: int
+    first: Indices
+    second: Indices
+
+    @classmethod
+    def of(cls, terms: Sequence[str], groups: int, versus: int | None) -> Pairs:
+        """Each term against each later one, or else against the one at `versus`."""
+        count = len(terms)
+        if count < 2:
+            raise BetahatError(f"There is only {terms[0]} to compare. Give two values or more.")
+        if versus is not None:
+            others = np.delete(np.arange(count), versus)
+            return cls(terms, groups, others, np.full(count - 1, versus))
+        if (total := groups * count * (count - 1) // 2) > MOST_CELLS:
+            raise BetahatError(
+                f"{count:,} levels make {total:,} comparisons, and the limit is {MOST_CELLS:,}. "
+                "Compare each with one level by `versus`, or choose some with `at`."
+            )
+        return cls(terms, groups, *np.triu_indices(count, 1))
+
+    @property
+    def size(self) -> int:
+        """The number of comparisons in each group."""
+        return len(self.first)
+
+    @property
+    def places(self) -> tuple[Indices, Indices]:
+        """The two cells of every comparison, in a grid whose terms vary fastest."""
+        starts = len(self.terms) * np.arange(self.groups)[:, None]
+        return (starts + self.first).ravel(), (starts + self.second).ravel()
+
+    @property
+    def labels(self) -> list[str]:
+        terms = [f"({term})" if set(term) & set("-,=") else term for term in self.terms]
+        return [f"{terms[a]} - {terms[b]}" for a, b in zip(self.first, self.second, strict=True)]
+
+
+def family_table(
+    fit: Fit, pairs: Pairs, quantities: Quantities, adjust: str, level: float
+) -> pl.DataFrame:
+    """The estimate table of the comparisons. Those that have no estimate are not counted."""
+    first, second = pairs.places
+    found = quantities.differences(fit, first, second)
+    table = estimate_table(pairs.labels * pairs.groups, *found, level)
+    if adjust == "none" or pairs.size == 1:
+        return table
+    families = []
+    for start in range(0, table.height, pairs.size):
+        own = slice(start, start + pairs.size)
+        known = ~np.isnan(found.estimate[own])
+        size, compared = int(known.sum()), np.union1d(pairs.first[known], pairs.second[known])
+        rank = min(size, len(compared) - 1)
+        if adjust == "scheffe" and size:
+            rank = _rank(fit, quantities, first[own][known], second[own][known])
+        families.append(adjusted(table[own], found.df[own], adjust, level, size, rank))
+    return pl.concat(families)
+
+
+def _rank(fit: Fit, quantities: Quantities, first: Indices, second: Indices) -> int:
+    """How many of the differences are independent: fewer than the cells suggest, if effects add."""
+    # One pair for each cell on either side spans them all.
+    few = np.union1d(*(np.unique(side, return_index=True)[1] for side in (first, second)))
+    loadings = fit.combine(quantities.minus(first[few], second[few]).gradients).loadings
+    return max(int(np.linalg.matrix_rank(loadings, rtol=_DEPENDENT)), 1)

@@ -1,0 +1,1 @@
+"""Fits rebuilt from a printed summary."""

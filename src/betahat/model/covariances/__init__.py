@@ -1,0 +1,1 @@
+"""How the estimates vary: the classical covariance and the sandwiches."""

@@ -1,0 +1,1 @@
+"""Generalised least squares: the errors' structure, its likelihood, and whitened rows."""

@@ -1,0 +1,1 @@
+"""Confounding: adjustment, treatment effects, and sensitivity to what was not measured."""

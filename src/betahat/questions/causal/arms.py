@@ -1,0 +1,166 @@
+"""The rows of a study with two arms, in the columns of its outcome and propensity models."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Indices, Mask, frozen
+from betahat.data.block import Labels
+from betahat.data.levels import Levels
+from betahat.data.source import Source
+from betahat.errors import BetahatError, suggestion
+from betahat.formula.syntax import quote_name
+from betahat.formula.terms import Formula, Term
+from betahat.linalg.matrix import Matrix, stack
+from betahat.model.frame import Census
+from betahat.model.prepare import expand_on, prepare
+from betahat.model.rows import Batch, Rows
+from betahat.questions.causal.reformulate import columns_in, distinct, with_terms
+from betahat.wording import listing
+
+
+class Columns(NamedTuple):
+    rows: Rows
+    matrix: Matrix
+
+
+class Sample(NamedTuple):
+    """The used rows, in memory.
+
+    Attributes:
+        whole: The columns of both models together.
+        labels: The control's label and the treated's.
+        cells: Each row's combination of the columns to match exactly.
+        height: The number of rows in the input.
+    """
+
+    whole: Columns
+    for_outcome: Columns
+    for_propensity: Columns
+    treated: Mask
+    labels: tuple[str, str]
+    cells: Indices | None
+    clusters: Indices | None
+    positions: Indices
+    height: int
+    census: Census
+
+    def in_input_order(self, values: Array | Mask) -> Array:
+        every = np.full(self.height, np.nan)
+        every[self.positions] = values
+        return frozen(every)
+
+
+def read_arms(
+    text: str,
+    source: Source,
+    treatment: str,
+    treated: Any,
+    propensity: str | None,
+    exact: tuple[str, ...],
+    clusters: tuple[str, ...],
+    subset: str | None,
+) -> Sample:
+    """The rows that have every column of both models, and the arm of each."""
+    source.require_memory("`treatment_effect`")
+    aside = [treatment, *clusters]
+    formula = other = expand_on(text, source, aside)
+    outcomes = columns_in(formula.response, source)
+    if source.resolve(treatment) in outcomes:
+        raise BetahatError(f"The formula is outcome ~ covariates, and `{treatment}` is no outcome.")
+    if propensity is not None:
+        other = _propensity_formula(propensity, treatment, outcomes, source, aside)
+    terms = [_covariates(each, treatment, source) for each in (formula, other)]
+    cautions = tuple(dict.fromkeys(formula.cautions + other.cautions))
+    both = Formula(formula.response, distinct(terms[0] + terms[1]), cautions=cautions)
+    groups = list(dict.fromkeys([treatment, *exact, *clusters]))
+    rows = prepare(both, source, subset=subset, groups=groups)
+    place = _treated_place(treatment, rows.groups[treatment], treated)
+
+    def read(batch: Batch) -> tuple[Any, ...]:
+        codes = np.array([rows.group_codes(batch, name) for name in groups])
+        return batch.matrix, codes, batch.positions(), batch.block.size, batch.frame.census
+
+    matrices, codes, positions, sizes, censuses = zip(*rows.map(read), strict=True)
+    coded = dict(zip(groups, np.concatenate(codes, axis=1), strict=True))
+    columns = [Columns(rows, stack(list(matrices)))]
+    for own in (with_terms(rows, each) for each in terms):
+        columns.append(columns[0] if own is rows else Columns(own, own.gather(Batch.whitened)))
+    cells = None
+    for name in exact:
+        joined = coded[name] if cells is None else cells * len(rows.groups[name]) + coded[name]
+        cells = np.unique(joined, return_inverse=True)[1]
+    labels = rows.groups[treatment].labels
+    return Sample(
+        columns[0],
+        columns[1],
+        columns[2],
+        coded[treatment] == place,
+        (labels[1 - place], labels[place]),
+        cells,
+        coded[clusters[0]] if clusters else None,
+        np.concatenate(positions),
+        sum(sizes),
+        sum(censuses, Census()),
+    )
+
+
+def _propensity_formula(
+    text: str, treatment: str, outcomes: set[str], source: Source, aside: list[str]
+) -> Formula:
+    if not isinstance(text, str):
+        raise BetahatError('`propensity` takes a formula, such as "~ age + sex".')
+    whole = text if "~" in text else f"{quote_name(treatment)} ~ {text}"
+    formula = expand_on(whole, source, [*aside, *outcomes])
+    if formula.response and columns_in(formula.response, source) != {source.resolve(treatment)}:
+        raise formula.response.span.error(
+            f"The propensity is the chance of `{treatment}`. Leave the left side empty."
+        )
+    for variable in formula.variables:
+        if outcomes and outcomes <= columns_in(variable, source):
+            raise variable.span.error("The propensity cannot depend on the outcome. Remove it.")
+    return formula
+
+
+def _covariates(formula: Formula, treatment: str, source: Source) -> tuple[Term, ...]:
+    """The terms without the treatment, whose interactions a fit in each arm has already."""
+    if formula.offsets:
+        raise formula.offsets[0].span.error(
+            "A treatment effect takes no offset. Subtract it from the outcome, as in I(y - z) ~ x."
+        )
+    own = set()
+    for variable in formula.variables:
+        columns = columns_in(variable, source)
+        if source.resolve(treatment) in columns:
+            if len(columns) > 1:
+                raise variable.span.error("A covariate cannot depend on the treatment. Remove it.")
+            own.add(variable)
+    return distinct(tuple(v for v in term if v not in own) for term in formula.terms)
+
+
+def _treated_place(treatment: str, levels: Levels, treated: Any) -> int:
+    if len(levels) != 2:
+        remedy = (
+            "Choose two with `subset`, or use `adjust`."
+            if len(levels) > 2
+            else "Give rows of both arms."
+        )
+        raise BetahatError(
+            f"The treatment `{treatment}` must have two values, and in the rows used it has "
+            f"{len(levels):,}: {listing(levels.labels, most=5)}. {remedy}"
+        )
+    if treated is None:
+        return 1
+    is_number = isinstance(treated, (int, float, np.number, np.bool_))
+    if str(treated) in levels.labels:
+        return levels.labels.index(str(treated))
+    place = int(
+        levels.codes(np.array([float(treated)]) if is_number else Labels.of(str(treated)))[0]
+    )
+    if place < 0:
+        raise BetahatError(
+            f"`{treatment}` is never {treated!r}. {suggestion(str(treated), levels.labels)}"
+        )
+    return place

@@ -1,0 +1,312 @@
+"""The average effect of a treatment with two values, allowing for measured confounders."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.arrays import Array, Indices
+from betahat.data.opening import Data, as_source
+from betahat.data.source import as_names
+from betahat.display import Section
+from betahat.errors import BetahatError, check_choice, check_count, check_fraction, warn
+from betahat.model.covariances.scarcity import few_clusters
+from betahat.model.prepare import reading_notes
+from betahat.questions.causal import balance, estimators
+from betahat.questions.causal.arms import Sample, read_arms
+from betahat.questions.causal.estimators import Estimate, Study
+from betahat.questions.causal.matching import matching, stratification
+from betahat.questions.causal.nuisance import Nuisance, logistic, regression
+from betahat.results import Titled, estimate_table
+from betahat.wording import amount, counted, listing, number, percent
+
+METHODS = {
+    "regression": "regression in each arm",
+    "ipw": "inverse-propensity weighting",
+    "aipw": "doubly robust weighting (AIPW)",
+    "stratify": "stratification on the propensity",
+    "match": "matching on the propensity",
+}
+_ASSUMPTION = (
+    "This is a causal effect only if the covariates include every common cause of the treatment "
+    "and the outcome, and nothing that the treatment affects."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreatmentEffect(Titled):
+    """An average treatment effect.
+
+    Attributes:
+        n: The number of rows that it rests on.
+        arm_means: The target's mean outcome under each treatment, by label: control, then treated.
+        balance: Each covariate's mean by arm, and its standardised difference before and after.
+        propensity: Each input row's chance of treatment; NaN for a row that was not used.
+        weights: Each input row's weight within its arm: 0 if trimmed or unmatched, NaN if not used.
+        arm: For each input row, 1 if treated and 0 if not; NaN if not used.
+    """
+
+    method: str
+    estimand: str
+    treatment: str
+    treated: str
+    control: str
+    n: int
+    level: float
+    arm_means: dict[str, float]
+    balance: pl.DataFrame
+    propensity: Array = field(repr=False)
+    weights: Array = field(repr=False)
+    arm: Array = field(repr=False)
+
+    def sections(self) -> Iterator[Section]:
+        yield from super().sections()
+        means = (
+            f"{number(self.arm_means[label])} with {self.treatment} = {label}"
+            for label in (self.treated, self.control)
+        )
+        yield f"Mean outcome: {listing(means, quote='')}"
+        if self.balance.height:
+            yield "Balance (smd: the difference between the arms, in standard deviations)"
+            yield self.balance
+
+
+def treatment_effect(
+    formula: str,
+    data: Data,
+    *,
+    treatment: str,
+    method: str | None = None,
+    estimand: str = "ATE",
+    treated: Any = None,
+    propensity: str | None = None,
+    exact: str | Sequence[str] | None = None,
+    strata: int = 5,
+    trim: float | Sequence[float] | None = None,
+    cluster: str | None = None,
+    subset: str | None = None,
+    level: float = 0.95,
+) -> TreatmentEffect:
+    """Estimate how much a treatment changes the mean outcome.
+
+    Standard errors allow for the fitted propensity and outcome models, by stacked estimating
+    equations. For matching and strata, those of a linear approximation rescale the variance that
+    a known propensity would give.
+
+    Args:
+        formula: "outcome ~ covariates". Every model has an intercept.
+        data: A file, a table, or a dict of columns. A row with a missing value is dropped.
+        treatment: A column with two values.
+        method: "aipw" (the default), "regression", "ipw", "stratify" or "match" (the default
+            with `exact`).
+        estimand: "ATE" averages the effect over all rows, and "ATT" over the treated.
+        treated: The value that counts as treated; by default the second level.
+        propensity: The logistic model's own covariates, such as "~ age + I(age^2)".
+        exact: Columns on which matches must agree.
+        strata: For "stratify", how many.
+        trim: Keep rows whose propensity is within `trim` to 1 − `trim`, or within (low, high).
+        cluster: A column within whose groups the rows may be correlated.
+        subset: A condition on the rows.
+        level: The confidence level.
+    """
+    exact, clusters = as_names(exact), as_names(cluster)
+    method = check_choice("method", method or ("match" if exact else "aipw"), METHODS)
+    estimand, level = (
+        check_choice("estimand", estimand, ("ATE", "ATT")),
+        check_fraction("level", level),
+    )
+    strata, bounds = check_count("strata", strata), _bounds(trim)
+    if exact and method != "match":
+        raise BetahatError('`exact` goes with method="match".')
+    if len(clusters) > 1:
+        raise BetahatError("A treatment effect takes one `cluster` column. Choose the coarser.")
+    sample = read_arms(
+        formula, as_source(data), treatment, treated, propensity, exact, clusters, subset
+    )
+    model = logistic(sample.for_propensity.matrix, sample.for_propensity.rows.shift, sample.treated)
+    if model is None:
+        raise BetahatError(
+            f"The covariates decide `{treatment}` outright, so the arms do not overlap and no rows "
+            "are comparable. Leave out a covariate that restates the treatment, if there is one."
+        )
+    chances, on_treated = special.expit(model.predictor), estimand == "ATT"
+    kept, warnings, notes = _comparable(sample, chances, bounds, on_treated)
+    outcome = sample.whole.matrix.dense[-1]
+    study = Study.of(outcome[kept], sample.treated[kept], model.predictor[kept], on_treated)
+    if method == "match":
+        estimate = matching(study, None if sample.cells is None else sample.cells[kept])
+    elif method == "stratify":
+        estimate = stratification(study, min(strata, len(study.outcome)))
+    elif method == "ipw":
+        estimate = estimators.weighting(study)
+    else:
+        estimate = estimators.outcome_regression(
+            study, _arm_fits(sample, kept, study), method == "aipw"
+        )
+    weights = _among(len(outcome), kept, estimate.weights)
+    rows, matrix = sample.whole
+    table = balance.balance_table(
+        rows.design.names, matrix, rows.shift.by, sample.treated, weights, not on_treated
+    )
+    dense_names = np.array([*rows.design.names, ""])[matrix.at][1:-1].tolist()
+    warnings += filter(None, [balance.poor_overlap(study, matrix.dense[1:-1, kept], dense_names)])
+    for warning in warnings:
+        warn(warning)
+    notes += [*balance.imbalance(table), *balance.effective_sizes(study, estimate.weights)]
+    std_error, df = _std_error(estimate, model, kept, sample.clusters)
+    notes += few_clusters(df)
+    if method == "stratify":
+        notes += balance.coarseness(study, estimate.weights, std_error)
+    return TreatmentEffect(
+        _title(sample, study, treatment, method, exact, clusters, level),
+        estimate_table([estimand], np.diff(estimate.means), np.array([std_error]), df, level),
+        (*warnings, *notes, _ASSUMPTION),
+        method,
+        estimand,
+        treatment,
+        sample.labels[1],
+        sample.labels[0],
+        len(study.outcome),
+        level,
+        dict(zip(sample.labels, (rows.shift.by[-1] + estimate.means).tolist(), strict=True)),
+        table,
+        *map(sample.in_input_order, (chances, weights, sample.treated)),
+    )
+
+
+def _bounds(trim: float | Sequence[float] | None) -> tuple[float, float]:
+    given: Any = 0 if trim is None else trim
+    try:
+        low, high = map(float, given if np.ndim(given) else (given, 1 - given))
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 0 <= low < high <= 1:
+        raise BetahatError(
+            f"`trim` must be a propensity below 0.5, such as 0.05, or a pair (low, high), "
+            f"not {trim!r}."
+        )
+    return low, high
+
+
+def _comparable(
+    sample: Sample, chances: Array, bounds: tuple[float, float], on_treated: bool
+) -> tuple[Indices | slice, list[str], list[str]]:
+    """The rows left after trimming and exact matching; then the warnings and notes so far."""
+    notes, warnings = reading_notes(sample.whole.rows)
+    notes += sample.census.notes()
+    treated, keep = sample.treated, (bounds[0] <= chances) & (chances <= bounds[1])
+    if trimmed := int(np.count_nonzero(~keep)):
+        notes.append(
+            f"Trimmed {counted(trimmed, 'row')} ({np.count_nonzero(treated & ~keep):,} treated) "
+            f"with a propensity outside {amount(bounds[0])} to {amount(bounds[1])}. "
+            "The effect is that among the rest."
+        )
+    remedy = "Use a smaller `trim`." if trimmed else "Give more rows."
+    if sample.cells is not None:
+        present = [np.bincount(sample.cells, keep & arm) > 0 for arm in (~treated, treated)]
+        unmatched = keep & ~(present[0] & present[1])[sample.cells]
+        keep &= ~unmatched
+        if lost := int(np.count_nonzero(unmatched & treated if on_treated else unmatched)):
+            remedy = "Match exactly on fewer or coarser columns."
+            warnings.append(
+                f"Left out {counted(lost, 'treated row' if on_treated else 'row')} with no exact "
+                "match in the other arm. The effect is that among the rest."
+            )
+    for label, arm in zip(sample.labels, (~treated, treated), strict=True):
+        if (count := int(np.count_nonzero(keep & arm))) < 2:
+            raise BetahatError(
+                f"The arm {label!r} has {counted(count, 'row')} to compare, and needs two. {remedy}"
+            )
+        if sample.clusters is not None and not np.ptp(sample.clusters[keep & arm]):
+            raise BetahatError(
+                f"The arm {label!r} lies in one cluster, so the treatment's effect cannot be told "
+                "from that cluster's own. Each arm needs several clusters."
+            )
+    return slice(None) if keep.all() else np.flatnonzero(keep), warnings, notes
+
+
+def _arm_fits(sample: Sample, kept: Indices | slice, study: Study) -> list[Nuisance | None]:
+    """The outcome model of each arm, which must be able to predict for every target row."""
+    rows, matrix = sample.for_outcome.rows, sample.for_outcome.matrix.take(kept)
+    models: list[Nuisance | None] = [None, None]
+    for place in range(2 - study.on_treated):
+        own, label = np.flatnonzero(study.arms[place]), sample.labels[place]
+        model = models[place] = regression(matrix, rows.shift, own)
+        solution = model.solution
+        if len(own) <= solution.rank:
+            raise BetahatError(
+                f"The arm {label!r} has {counted(len(own), 'row')}, too few for a model with "
+                f'{len(rows.design.names):,} columns. Use fewer covariates, or method="ipw".'
+            )
+        null, slack = solution.null_space()
+        for column, direction, allowed in zip(
+            np.flatnonzero(~solution.kept), null.T, slack, strict=True
+        ):
+            if strays := int(
+                np.count_nonzero(np.abs(matrix.dot(direction)[study.target]) > allowed)
+            ):
+                raise BetahatError(
+                    f"The arms do not overlap in `{rows.design.names[column]}`: the arm "
+                    f"{label!r} has nothing like {counted(strays, 'row')} of the other. "
+                    "Merge rare levels, or leave such rows out with `trim` or `subset`."
+                )
+    return models
+
+
+def _among(n: int, kept: Indices | slice, values: Array) -> Array:
+    every = np.zeros(n)
+    every[kept] = values
+    return every
+
+
+def _std_error(
+    estimate: Estimate, model: Nuisance, kept: Indices | slice, clusters: Indices | None
+) -> tuple[float, float]:
+    """The standard error and its degrees of freedom."""
+    n, df, factor = model.matrix.n, math.inf, 1.0
+    influence: Any = model.influence(_among(n, kept, estimate.derivative))
+    influence[kept] += estimate.influence
+    if clusters is not None:
+        df = len(np.unique(clusters[kept])) - 1
+        influence, factor = np.bincount(clusters, influence), (df + 1) / df
+    variance = factor * float(influence @ influence)
+    plain = float(estimate.influence @ estimate.influence)
+    if estimate.variance is not None:
+        # The influences then give only the ratio that the fitted propensity and the clusters make.
+        # What the approximation misses would dilute the clusters' part, so that is never shrunk.
+        least = 0 if clusters is None else plain
+        variance = max(estimate.variance, least) * (variance / plain if plain else 1)
+    return math.sqrt(variance), df
+
+
+def _title(
+    sample: Sample,
+    study: Study,
+    treatment: str,
+    method: str,
+    exact: tuple[str, ...],
+    clusters: tuple[str, ...],
+    level: float,
+) -> str:
+    control, treated = (int(np.count_nonzero(arm)) for arm in study.arms)
+    how, target = METHODS[method], "the treated" if study.on_treated else "all rows"
+    if exact:
+        within = listing(exact, quote="")
+        how = (
+            f"{how} within {within}"
+            if sample.for_propensity.rows.design.terms
+            else f"matching on {within}"
+        )
+    errors = f"clustered by {clusters[0]}" if clusters else "robust"
+    return (
+        f"Effect of {treatment} ({sample.labels[1]} against {sample.labels[0]}) on "
+        f"{sample.whole.rows.design.response}, averaged over {target}\n"
+        f"By {how}, on {treated:,} treated and {counted(control, 'control row')}\n"
+        f"Standard errors: {errors}; {percent(level)} interval"
+    )

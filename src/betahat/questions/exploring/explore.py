@@ -1,0 +1,288 @@
+"""A first look at a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Indices
+from betahat.data.block import Block, Kind, is_missing
+from betahat.data.levels import Levels, spell
+from betahat.data.opening import Data, as_source
+from betahat.data.sampling import Lottery, lots
+from betahat.data.source import ROW_NAMES, Source, as_names, block_size
+from betahat.data.summaries import Passes, drive, together
+from betahat.display import Section
+from betahat.errors import BetahatError, check_count
+from betahat.formula.evaluate import check_date_comparisons, evaluate_numbers
+from betahat.model.frame import condition
+from betahat.model.prepare import column_or_expression, columns_of
+from betahat.questions.exploring.oddities import oddities, overlaps
+from betahat.questions.exploring.profile import (
+    MOST_DISTINCT,
+    Profile,
+    correlations,
+    numbers_of,
+    profile,
+)
+from betahat.questions.headings import unused
+from betahat.results import Result
+from betahat.wording import counted
+
+MOST_COLUMNS = 1000
+MOST_GROUPS = 100
+SAMPLE_ROWS = 2000
+_MOST_PRINTED = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exploration(Result):
+    """`table` has a row for each column of the data.
+
+    Attributes:
+        n: The number of rows.
+        complete: How many have no missing value.
+        correlations: Pearson's, each pair of numeric columns on the rows that have both.
+        groups: With `by`, each group's rows and means.
+        sample: At most 2,000 rows of the numeric columns, and of `by`, for a pairs plot.
+    """
+
+    n: int
+    complete: int
+    response: str | None
+    by: str | None
+    correlations: pl.DataFrame
+    groups: pl.DataFrame | None
+    sample: pl.DataFrame = field(repr=False)
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+
+    def sections(self) -> Iterator[Section]:
+        yield (
+            f"{counted(self.n, 'row')} and {counted(self.table.height, 'column')}; "
+            f"{'all' if self.complete == self.n else f'{self.complete:,}'} rows are complete"
+        )
+        numeric = pl.col("kind").is_in(["number", "boolean"])
+        if (numbers := self.table.filter(numeric)).height:
+            numbers = numbers.drop("kind", "n", "distinct", "values")
+            yield numbers.with_columns(pl.selectors.matches("correlation").round(3))
+        if (others := self.table.filter(~numeric)).height:
+            yield others["column", "kind", "missing", "distinct", "values"]
+        if 1 < self.correlations.height <= _MOST_PRINTED:
+            yield "Correlations"
+            yield self.correlations.with_columns(pl.selectors.float().round(3))
+        if self.groups is not None:
+            yield f"Means by {self.by}"
+            yield self.groups
+
+
+def explore(
+    data: Data,
+    *,
+    response: str | None = None,
+    by: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    subset: str | None = None,
+    seed: int = 0,
+) -> Exploration:
+    """Summarise each column, the missing values and the correlations, and point out oddities.
+
+    Args:
+        data: A file, a table, or a dict of columns.
+        response: A numeric column, whose correlation with each other one goes in the table.
+        by: A column within whose groups to give the means.
+        columns: The columns to describe; by default all.
+        subset: A condition on the rows.
+        seed: The seed of the sample that is kept for plotting.
+    """
+    source, seed = as_source(data), check_count("seed", seed, 0)
+    response, by = (None if name is None else source.resolve(name) for name in (response, by))
+    required = [name for name in (response, by) if name is not None]
+    rows = _Chosen(source, _names(source, columns, required), subset, required)
+    source, names = rows.source, rows.names
+    if response and source.kinds[response] == "text":
+        raise BetahatError(f"The response `{response}` holds text. Choose a numeric column.")
+
+    jobs: list[Passes[Any]] = [_count_rows(names), *(profile(name, source) for name in names)]
+    (n, complete), *found = drive(together(jobs), rows.reduce)
+    if not n:
+        raise BetahatError(
+            "No rows meet the `subset` condition." if subset else "The table has no rows."
+        )
+    profiles: dict[str, Profile] = dict(zip(names, found, strict=True))
+    means = {name: p.moments.mean for name, p in profiles.items() if p.moments and p.moments.n}
+    numeric, groups = list(means), _groups(by, profiles)
+
+    jobs = [correlations(numeric, np.array([*means.values()])), _sample(numeric, groups, seed)]
+    jobs += [_group_means(numeric, groups)] if groups else []
+    matrix, sample, *group_means = drive(together(jobs), rows.reduce)
+    pairs = dict(zip(numeric, matrix, strict=True))
+
+    table = pl.DataFrame(
+        [_row(name, source.kinds[name], profiles[name], n) for name in names], _SCHEMA
+    )
+    if response:
+        against = dict(zip(numeric, pairs[response], strict=True)) if response in pairs else {}
+        correlation = pl.Series([against.get(name) for name in names], dtype=pl.Float64)
+        table = table.with_columns(correlation=correlation)
+    notes = [*source.notes, *rows.unread]
+    for name in names:
+        notes += oddities(name, source.kinds[name], profiles[name], n)
+    return Exploration(
+        n,
+        complete,
+        response,
+        by,
+        pl.DataFrame({unused("column", pairs): pl.Series(numeric, dtype=pl.String), **pairs}),
+        group_means[0] if groups else None,
+        sample,
+        table,
+        (*notes, *overlaps(numeric, matrix, response)),
+    )
+
+
+def _names(source: Source, columns: str | Sequence[str] | None, required: list[str]) -> list[str]:
+    asked = [source.resolve(name) for name in as_names(columns)]
+    asked = asked or [name for name in source.names if name != ROW_NAMES]
+    names = list(dict.fromkeys([*asked, *required]))
+    if len(names) > MOST_COLUMNS:
+        raise BetahatError(
+            f"The table has {len(names):,} columns, and `explore` takes {MOST_COLUMNS:,}. "
+            "Choose some with `columns`."
+        )
+    return names
+
+
+class _Chosen:
+    """The rows that meet the condition. A column that cannot be read is left out, with a note."""
+
+    def __init__(
+        self, source: Source, names: list[str], subset: str | None, required: list[str]
+    ) -> None:
+        self._condition = None if subset is None else column_or_expression("subset", subset, source)
+        needed = [*required, *columns_of(filter(None, [self._condition]), source)]
+        self.names, self.unread = names, []
+        try:
+            self.source = source.select([*names, *needed])
+        except BetahatError:
+            failures = {name: error for name in names if (error := _failure(source, name))}
+            self.names = [name for name in names if name not in failures]
+            self.unread = [f"Left out `{name}`. {error}" for name, error in failures.items()]
+            self.source = source.select([*(self.names or names), *needed])
+        check_date_comparisons(filter(None, [self._condition]), self.source.kinds)
+
+    def reduce(self, measure: Any) -> Any:
+        return self.source.reduce(
+            lambda block: measure(self._within(block)), block_size(len(self.names))
+        )
+
+    def _within(self, block: Block) -> Block:
+        if self._condition is None:
+            return block
+        kept = condition(self._condition, evaluate_numbers(self._condition, block, {}))
+        return Block(
+            block.start, int(kept.sum()), {name: block.columns[name][kept] for name in self.names}
+        )
+
+
+def _failure(source: Source, name: str) -> BetahatError | None:
+    try:
+        source.select([name])
+    except BetahatError as error:
+        return error
+    return None
+
+
+def _count_rows(names: Sequence[str]) -> Passes[tuple[int, int]]:
+    def measure(block: Block) -> tuple[int, int]:
+        gaps = np.zeros(block.size, bool)
+        for name in names:
+            gaps |= is_missing(block.columns[name])
+        return block.size, block.size - int(gaps.sum())
+
+    return (yield measure)
+
+
+class _Groups(NamedTuple):
+    """The column `by`."""
+
+    name: str
+    levels: Levels
+
+    def codes(self, block: Block) -> Indices:
+        """Each row's group, or −1 where that is missing."""
+        return self.levels.codes(block.columns[self.name])
+
+
+def _groups(by: str | None, profiles: Mapping[str, Profile]) -> _Groups | None:
+    if by is None:
+        return None
+    if (levels := profiles[by].levels) is None or not 0 < len(levels) <= MOST_GROUPS:
+        raise BetahatError(
+            f"`by` needs from 1 to {MOST_GROUPS} groups, unlike `{by}`. Choose another column."
+        )
+    return _Groups(by, levels)
+
+
+def _sample(numeric: Sequence[str], groups: _Groups | None, seed: int) -> Passes[pl.DataFrame]:
+    """Some rows of the numeric columns, with their groups."""
+
+    def measure(block: Block) -> Lottery:
+        codes = groups.codes(block) if groups else np.zeros(block.size)
+        drawn = lots(block.start + np.arange(block.size), seed)
+        return Lottery(drawn, np.vstack([numbers_of(numeric, block), codes]), SAMPLE_ROWS)
+
+    *values, codes = (yield measure).values
+    columns = dict(zip(numeric, values, strict=True))
+    if groups:
+        labels = groups.levels.labels
+        named = [labels[int(code)] if code >= 0 else None for code in codes]
+        columns[groups.name] = pl.Series(named, dtype=pl.Enum(labels))
+    return pl.DataFrame(columns)
+
+
+def _group_means(numeric: Sequence[str], groups: _Groups) -> Passes[pl.DataFrame]:
+    """Each group's rows, and its mean of each column over the values present."""
+
+    def measure(block: Block) -> Array:
+        values = numbers_of(numeric, block)
+        member = groups.codes(block)[:, None] == np.arange(len(groups.levels))
+        return np.array([~np.isnan(values), np.nan_to_num(values)]) @ member
+
+    counts, sums = yield measure
+    with np.errstate(invalid="ignore"):
+        means = dict(zip(numeric, sums / counts, strict=True))
+    means.pop(groups.name, None)
+    sizes = {unused("n", [groups.name, *means]): groups.levels.counts}
+    return pl.DataFrame({groups.name: groups.levels.labels} | sizes | means)
+
+
+_STATISTICS = ("mean", "sd", "min", "q1", "median", "q3", "max")
+_SCHEMA: dict[str, Any] = (
+    dict.fromkeys(("column", "kind"), pl.String)
+    | dict.fromkeys(("n", "missing", "distinct"), pl.Int64)
+    | dict.fromkeys(_STATISTICS, pl.Float64)
+    | {"values": pl.String}
+)
+
+
+def _row(name: str, kind: Kind, found: Profile, n: int) -> dict[str, Any]:
+    levels, moments = found.levels, found.moments
+    row: dict[str, Any] = {"column": name, "kind": kind, "n": found.n, "missing": n - found.n}
+    row["distinct"] = None if levels is None else len(levels)
+    if moments and moments.n and kind == "date":
+        row["values"] = f"{spell(moments.low, kind)} to {spell(moments.high, kind)}"
+    elif moments and moments.n:
+        values = (moments.mean, moments.sd, moments.low, *found.quartiles, moments.high)
+        row |= zip(_STATISTICS, values, strict=True)
+    elif levels is None:
+        row["values"] = f"more than {MOST_DISTINCT:,}"
+    elif kind == "text":
+        common = np.argsort(-levels.counts, kind="stable")[:4]
+        shown = [f"{levels.labels[k][:30]} ({levels.counts[k]:,})" for k in common]
+        row["values"] = ", ".join([*shown, *["..."] * (len(levels) > 4)])
+    return row

@@ -1,0 +1,1 @@
+"""The best allocation or setting that a fit supports."""

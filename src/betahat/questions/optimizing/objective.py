@@ -1,0 +1,99 @@
+"""What `optimize` climbs: the prediction, or an expression in it, as some predictors move."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.data.block import Block, Labels, Values
+from betahat.data.table import Table
+from betahat.errors import BetahatError, suggestion
+from betahat.formula.evaluate import evaluate_numbers
+from betahat.formula.parser import parse
+from betahat.inference.marginal.axes import Axis, Predictors
+from betahat.model.fit import Fit
+from betahat.model.predict import Predictor
+from betahat.model.response import response_scale
+from betahat.model.rows import make_batch, new_rows
+
+_MOST_CELLS = 2**21
+
+
+def held_values(
+    predictors: Predictors, over: Sequence[str], at: Mapping[str, Any] | None
+) -> dict[str, Axis]:
+    """Every other predictor at one value: as given, or else its mean or its commonest level."""
+    held = predictors.settings("at", at)
+    for name, axis in held.items():
+        if name in over or axis.size > 1:
+            raise BetahatError(
+                f"`at` takes one value for `{name}`, and only if it is not in `over`."
+            )
+    for name in predictors.names:
+        if name not in held and name not in over:
+            usual = predictors.usual(name)
+            held[name] = usual.take([int(usual.levels.counts.argmax())]) if usual.levels else usual
+    return held
+
+
+class Objective:
+    """The quantity to optimise, in which the response stands for its predicted mean.
+
+    Attributes:
+        response: The name of the response on its own scale, where there is a way back to it.
+        label: The objective as written.
+    """
+
+    def __init__(
+        self, fit: Fit, over: Sequence[str], held: Mapping[str, Axis], text: str | None
+    ) -> None:
+        self._fit, self._over, self._held = fit, over, held
+        self._predictor, self._back = Predictor(fit), response_scale(fit.design)
+        self.response = self._back.name if self._back else fit.design.response
+        self._node = None if text is None or text == self.response else parse(text)
+        self.label = self._node.code if self._node else self.response
+        for node in self._node.walk() if self._node else ():
+            if node.form == "name" and node.value not in (known := [self.response, *over, *held]):
+                hint = suggestion(node.value, known)
+                raise node.span.error(f"This is neither the response nor a predictor. {hint}")
+        example = Table.from_mapping(self.row(np.ones(len(over))))
+        self._framing = new_rows(fit.design, fit.solution.shift, example).framing
+
+    def row(self, point: Array) -> dict[str, Any]:
+        """A point with the held values, as `predict` takes it."""
+        held = {
+            name: axis.labels[0] if isinstance(axis.values, Labels) else axis.values[0].item()
+            for name, axis in self._held.items()
+        }
+        return dict(zip(self._over, point.tolist(), strict=True)) | held
+
+    def _block(self, points: Array) -> Block:
+        first = np.zeros(len(points), np.intp)
+        columns: dict[str, Values] = {name: axis.values[first] for name, axis in self._held.items()}
+        return Block(0, len(points), columns | dict(zip(self._over, points.T, strict=True)))
+
+    def of_means(self, points: Array, eta: Array) -> Array:
+        """The objective, given the mean at each point on the model's scale."""
+        mean = self._back.mean(eta, self._fit.support.smearing) if self._back else eta
+        if self._node is None:
+            return mean
+        block = self._block(points)
+        return evaluate_numbers(
+            self._node, block._replace(columns={**block.columns, self.response: mean}), {}
+        )
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The objective at each point, NaN where the model has none, and the points' leverage."""
+        fit, step = self._fit, max(_MOST_CELLS // self._fit.design.dense_width, 1)
+        if len(points) > step:
+            parts = [self(points[start : start + step]) for start in range(0, len(points), step)]
+            return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+        with np.errstate(all="ignore"):
+            block, by = self._block(points), fit.solution.shift.by
+            matrix = make_batch(block, self._framing, fit.design, by, doubted=()).matrix
+            leverage, eta = self._predictor.leverage(matrix), matrix.dot(fit.solution.theta)
+            known = self._predictor.estimable(matrix, leverage) & np.isfinite(eta)
+            return np.where(known, self.of_means(points, np.where(known, eta, 0)), np.nan), leverage

@@ -1,0 +1,273 @@
+"""The best allocation, or the best setting, that a fit supports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.data.source import as_names
+from betahat.display import Section
+from betahat.errors import BetahatError, check_choice, check_count, check_fraction
+from betahat.inference.marginal.axes import Axis, Predictors, as_number
+from betahat.model.fit import Fit, check_fit
+from betahat.questions.causes import causal_note
+from betahat.questions.headings import unused
+from betahat.questions.optimizing.objective import Objective, held_values
+from betahat.questions.optimizing.problem import Problem, Unbounded
+from betahat.results import Result
+from betahat.wording import amount, listing, percent
+
+MOST_VARIABLES = 50
+# The surface's points along each axis, for one variable and for two.
+_CURVE_POINTS, _GRID_POINTS = 372, 61
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Optimum(Result):
+    """The best values of some predictors. `table` is the prediction there.
+
+    Attributes:
+        objective: What was optimised.
+        value: Its value at the optimum.
+        interval: The confidence interval of that value, taking the allocation as given.
+        held: The values of the other predictors.
+        surface: The objective on a grid through the optimum: a column for each of one or two
+            variables, then `objective` and `extrapolation`. With a total, the last takes the rest.
+    """
+
+    objective: str
+    minimize: bool
+    total: float | None
+    value: float
+    interval: tuple[float, float]
+    level: float
+    held: Mapping[str, Any]
+    amounts: tuple[tuple[str, float], ...] = field(repr=False)
+    response: str = field(repr=False)
+    surface: pl.DataFrame = field(repr=False)
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def allocation(self) -> dict[str, float]:
+        """Each variable's amount, in the order of `over`."""
+        return dict(self.amounts)
+
+    @property
+    def sentence(self) -> str:
+        """The answer in words."""
+        among = "" if self.total is None else f"With {self.total:,.15g} to split, "
+        low, high = map(amount, self.interval)
+        return (
+            f"{among}{'the' if among else 'The'} {'lowest' if self.minimize else 'highest'} "
+            f"expected {self.objective} is {amount(self.value)} ({percent(self.level)} interval "
+            f"{low} to {high}), at {_spelled(self.allocation)}."
+        )
+
+    def sections(self) -> Iterator[Section]:
+        yield self.sentence
+        split = pl.DataFrame(
+            self.amounts, {"variable": pl.String, "amount": pl.Float64}, orient="row"
+        )
+        if self.total:
+            split = split.with_columns(
+                share=pl.Series([f"{a / self.total:.1%}" for _, a in self.amounts])
+            )
+        yield split
+        yield f"Predicted {self.response} there"
+        yield self.table
+
+    def _values(self) -> dict[str, Any]:
+        return {"allocation": self.allocation} | super()._values()
+
+
+def optimize(
+    fit: Fit,
+    *,
+    over: str | Sequence[str],
+    total: float | None = None,
+    objective: str | None = None,
+    minimize: bool = False,
+    bounds: Mapping[str, Sequence[float | None]] | None = None,
+    at: Mapping[str, Any] | None = None,
+    extrapolate: bool = False,
+    level: float = 0.95,
+    scale: str = "model",
+    seed: int = 0,
+) -> Optimum:
+    """Find the values of some predictors that make the response, or an objective, largest.
+
+    The search is global, and stays where `predict` would not mark an extrapolation.
+
+    Args:
+        fit: The fit.
+        over: The numeric predictors to choose.
+        total: What they must add up to, such as a budget.
+        objective: An expression in the response and the predictors, such as
+            "(price - 50) * sales". The response stands for its mean on its own scale.
+        minimize: Find the smallest value instead.
+        bounds: For any of `over`, its (least, greatest) amount; None leaves a side open. By default
+            an amount is not negative, unless there is no total and the data have negative values.
+        at: Values of the other predictors. By default, a mean or the commonest level.
+        extrapolate: Go beyond the data, so that only `bounds` limit the answer.
+        level: The confidence level.
+        scale: The scale of `table`, for a transformed response: "model" or "response".
+        seed: The seed of the search's starting points.
+    """
+    check_fit(fit, "optimize")
+    level = check_fraction("level", level)
+    sign = -1 if check_choice("minimize", minimize, (False, True)) else 1
+    extrapolate = check_choice("extrapolate", extrapolate, (False, True))
+    seed = check_count("seed", seed, 0)
+    total = None if total is None else as_number("total", total)
+    predictors = Predictors(fit, fit.design.predictors)
+    names = _chosen(predictors, over)
+    held = held_values(predictors, names, at)
+    goal = Objective(fit, names, held, objective)
+    problem = Problem.of(predictors, names, goal, sign=sign, total=total, bounds=bounds, seed=seed)
+    if not extrapolate:
+        _check_held(predictors, held)
+    point = problem.unguarded() if extrapolate else problem.guarded()
+    prediction = fit.predict(goal.row(point), level=level, scale=scale)
+    # The interval of the mean, on the model's scale, is carried through the objective.
+    eta = fit.predict(goal.row(point), level=level).table["estimate", "conf_low", "conf_high"]
+    value, *ends = goal.of_means(np.tile(point, (3, 1)), eta.to_numpy()[0]).tolist()
+    notes = [*_limits(problem, point, extrapolate), *prediction.notes]
+    if held:
+        settings = (f"`{name}` at {axis.labels[0]}" for name, axis in held.items())
+        notes.append(f"This holds {listing(settings, quote='')}. Choose other values with `at`.")
+    return Optimum(
+        goal.label,
+        sign < 0,
+        total,
+        value,
+        (min(value, *ends), max(value, *ends)),
+        level,
+        {name: given for name, given in goal.row(point).items() if name in held},
+        tuple(zip(names, point.tolist(), strict=True)),
+        goal.response if prediction.scale == "response" else fit.design.response,
+        _surface(problem, point),
+        prediction.table,
+        (*notes, causal_note(fit, names)),
+    )
+
+
+def _chosen(predictors: Predictors, over: str | Sequence[str]) -> list[str]:
+    names = [predictors.resolve(name) for name in as_names(over)]
+    if not 0 < len(set(names)) == len(names) <= MOST_VARIABLES:
+        raise BetahatError(f"`over` must name from 1 to {MOST_VARIABLES} predictors, once each.")
+    for name in names:
+        if predictors.is_factor(name) or predictors.kind(name) != "number":
+            raise BetahatError(
+                f"`{name}` is not an amount, so it cannot be optimised. Fix it with `at`, or "
+                "compare its values with `means`."
+            )
+    return names
+
+
+def _check_held(predictors: Predictors, held: Mapping[str, Axis]) -> None:
+    for name, axis in held.items():
+        extent = predictors.fit.support.extents.get(name)
+        if extent and not extent.low <= np.asarray(axis.values)[0] <= extent.high:
+            raise BetahatError(
+                f"`{name}` at {axis.labels[0]} lies outside the data ({amount(extent.low)} to "
+                f"{amount(extent.high)}). Choose a value inside, or allow it with extrapolate=True."
+            )
+
+
+def _spelled(allocation: Mapping[str, float]) -> str:
+    return listing(
+        (f"{name} {amount(value)}" for name, value in allocation.items()),
+        quote="",
+        most=MOST_VARIABLES,
+    )
+
+
+def _binding(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
+    """The limits that the answer has reached."""
+    limits = {"its lower bound": problem.bounds.low, "its upper bound": problem.bounds.high}
+    if not extrapolate:
+        limits["the smallest in the data"], limits["the largest in the data"] = problem.seen
+    for j, (name, x) in enumerate(zip(problem.names, point, strict=True)):
+        slack = 1e-9 * problem.scale[j]
+        if reached := [what for what, ends in limits.items() if abs(x - ends[j]) <= slack]:
+            yield f"`{name}` is at {amount(x)}, {reached[0]}"
+    if not extrapolate and problem.unusualness(point) > 1 - 1e-5:
+        yield "the combination is as unusual as any in the data"
+
+
+def _assumed(problem: Problem, point: Array) -> str:
+    """Where the model must still hold for a point to be trusted; nothing if within the data."""
+    beyond = []
+    for name, x, low, high in zip(problem.names, point, *problem.seen, strict=True):
+        if x > high:
+            times = f"{amount(x / high, 2)} times" if x > 1.1 * high > 0 else "above"
+            beyond.append(f"`{name}` {times} the largest seen ({amount(high)})")
+        elif x < low:
+            beyond.append(f"`{name}` below the smallest seen ({amount(low)})")
+    if beyond:
+        return f"with {listing(beyond, quote='')}"
+    unusual = problem.unusualness(point) > 1 + 1e-8
+    return "for a combination unlike any in the data" if unusual else ""
+
+
+def _declined(problem: Problem, point: Array) -> Iterator[str]:
+    """What the answer would have been without the guard, if that is better."""
+    try:
+        free = problem.unguarded()
+    except Unbounded:
+        yield f"Beyond the data, the model lets `{problem.goal.label}` keep improving."
+        return
+    except BetahatError:  # the model has too few predictions out there to compare with
+        return
+    here, there = problem.goal(np.array([point, free]))[0]
+    if problem.sign * (there - here) > 1e-9 * abs(here) and (assumed := _assumed(problem, free)):
+        yield (
+            "Unguarded (extrapolate=True), the model would choose "
+            f"{_spelled(dict(zip(problem.names, free, strict=True)))} and promise "
+            f"{amount(there)}. That assumes it still holds {assumed}."
+        )
+
+
+def _limits(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
+    if binding := "; ".join(_binding(problem, point, extrapolate)):
+        yield f"What limits the answer: {binding}."
+    if not extrapolate:
+        yield from _declined(problem, point)
+    elif assumed := _assumed(problem, point):
+        yield f"This assumes that the model still holds {assumed}."
+
+
+def _surface(problem: Problem, point: Array) -> pl.DataFrame:
+    """The objective on a grid through the optimum, in the variables with the largest amounts."""
+    bounds, seen = problem.bounds, problem.seen
+    low, high = np.minimum(seen.low, point), np.maximum(seen.high, point)
+    largest = np.argsort(-np.abs(point), kind="stable")
+    axes, rest = np.sort(largest[:2]), None
+    if problem.total is not None and len(point) > 1:
+        # Up to three variables share what they have now, and the last takes what is left.
+        sharing = np.sort(largest[:3])
+        axes, rest = sharing[:-1], sharing[-1]
+        low = np.where(np.isinf(bounds.low), low, bounds.low)
+        high = low + (point - low)[sharing].sum()
+    steps = _CURVE_POINTS if len(axes) == 1 else _GRID_POINTS
+    lines = [np.linspace(low[j], high[j], steps) for j in axes]
+    grid = np.stack(np.meshgrid(*lines)).reshape(len(axes), -1)
+    points = np.tile(point, (grid.shape[1], 1))
+    points[:, axes] = grid.T
+    if rest is not None:
+        points[:, rest] -= points.sum(axis=1) - point.sum()
+
+    clipped = np.clip(points, *bounds)
+    allowed = (np.abs(points - clipped) <= 1e-9 * problem.scale).all(axis=1)
+    values, leverage = problem.goal(clipped)
+    outside = ((clipped < seen.low) | (clipped > seen.high)).any(axis=1)
+    columns = {problem.names[j]: line for j, line in zip(axes, grid, strict=True)}
+    columns[unused("objective", columns)] = np.where(allowed, values, np.nan)
+    columns[unused("extrapolation", columns)] = outside | (leverage > problem.fit.support.leverage)
+    return pl.DataFrame(columns)

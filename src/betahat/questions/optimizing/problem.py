@@ -1,0 +1,187 @@
+"""What `optimize` solves: an objective, its bounds and total, and the data that guard it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array
+from betahat.errors import BetahatError
+from betahat.inference.marginal.axes import Predictors, as_number
+from betahat.model.fit import Fit
+from betahat.questions.optimizing.maximum import Region, Surface, maximize
+from betahat.questions.optimizing.objective import Objective
+from betahat.wording import amount, listing
+
+# Where nothing bounds a variable, the search stops this many data ranges away.
+_FAR = 1e4
+# An amount within this many data ranges of a bound is pressing against it.
+_NEAR = 1e-6
+
+
+class Unbounded(BetahatError):
+    """The objective has no best value within the bounds."""
+
+
+class Box(NamedTuple):
+    """The least and the greatest amount of each variable."""
+
+    low: Array
+    high: Array
+
+    @property
+    def width(self) -> Array:
+        return self.high - self.low
+
+    def within(self, other: Box) -> Box:
+        return Box(np.maximum(self.low, other.low), np.minimum(self.high, other.high))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Make `sign` × `goal` largest, over the variables `names`.
+
+    Attributes:
+        bounds: What the user allows, with infinite ends where a side is open.
+        seen: The data's ranges.
+        mean: The data's means.
+    """
+
+    fit: Fit
+    names: list[str]
+    goal: Objective
+    sign: int
+    total: float | None
+    bounds: Box
+    seen: Box
+    mean: Array
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        known: Predictors,
+        names: list[str],
+        goal: Objective,
+        *,
+        sign: int,
+        total: float | None,
+        bounds: Mapping[str, Any] | None,
+        seed: int,
+    ) -> Problem:
+        low, high, mean, _ = np.transpose([known.extent(name) for name in names])
+        floor = np.where((low < 0) & (total is None), -np.inf, 0.0)
+        allowed = _bounds(names, floor, known.keyed("bounds", bounds))
+        problem = cls(known.fit, names, goal, sign, total, allowed, Box(low, high), mean, seed)
+        problem._check_room(allowed, "The bounds", "Change `total` or `bounds`.")
+        return problem
+
+    @property
+    def scale(self) -> Array:
+        """Each variable's range in the data, or 1 if it never varied."""
+        return np.where(self.seen.width > 0, self.seen.width, 1)
+
+    def unusualness(self, point: Array) -> float:
+        """A point's leverage, over the largest in the data."""
+        return float(self.goal(point[None])[1][0] / (self.fit.support.leverage or np.nan))
+
+    def guarded(self) -> Array:
+        """The best point that `predict` would not mark as an extrapolation."""
+        remedy = "Change `total`, `bounds` or `at`, or go beyond the data with extrapolate=True."
+        inside, most = self.bounds.within(self.seen), self.fit.support.leverage or np.nan
+        self._check_room(inside, "The data's ranges and the bounds", remedy)
+
+        def surface(points: Array) -> tuple[Array, Array]:
+            values, leverage = self.goal(points)
+            return self.sign * values, 1 + 1e-9 - leverage / most
+
+        if (point := self._maximize(surface, inside)) is None:
+            raise BetahatError(f"No allowed combination is like any in the data. {remedy}")
+        return point
+
+    def unguarded(self) -> Array:
+        """The best point within the bounds, wherever the data lie."""
+        (low, high), far = self.bounds, _FAR * (self.scale + abs(self.total or 0))
+        closed = Box(
+            np.where(np.isinf(low), np.minimum(self.mean, high) - far, low),
+            np.where(np.isinf(high), np.maximum(self.mean, low) + far, high),
+        )
+
+        def surface(points: Array) -> tuple[Array, Array]:
+            return self.sign * self.goal(points)[0], np.ones(len(points))
+
+        if (point := self._maximize(surface, closed)) is None:
+            raise BetahatError("The model has no prediction within the bounds. Change them.")
+        open_ahead = np.isinf(np.where(point > self.mean, high, low))
+        if (away := open_ahead & (np.abs(point - self.mean) > far / 10)).any():
+            raise Unbounded(
+                f"`{self.goal.label}` improves without limit in `{self.names[away.argmax()]}`. "
+                "Give `total` or `bounds`."
+            )
+        self._check_attained(point)
+        return point
+
+    def _maximize(self, surface: Surface, box: Box) -> Array | None:
+        low, high = box
+        if (total := self.total) is not None:
+            # Each variable must take what the others cannot, and leave them what they need.
+            low = np.clip(total - (box.high.sum() - box.high), *box)
+            high = np.clip(total - (box.low.sum() - box.low), *box)
+        region = Region(low, high, total, self.mean, self.scale)
+        if self.fit.aliased:
+            self._check_estimable(region)
+        return maximize(surface, region, self.seed)
+
+    def _check_room(self, box: Box, what: str, remedy: str) -> None:
+        if (empty := box.low > box.high).any():
+            name = self.names[empty.argmax()]
+            raise BetahatError(f"{what} leave no value for `{name}`. {remedy}")
+        if (total := self.total) is None:
+            return
+        least, most, slack = math.fsum(box.low), math.fsum(box.high), 1e-12 * abs(total)
+        if not least - slack <= total <= most + slack:
+            limit = f"at least {amount(least)}" if total < least else f"at most {amount(most)}"
+            raise BetahatError(f"{what} allow a total of {limit}, not {amount(total)}. {remedy}")
+
+    def _check_estimable(self, region: Region) -> None:
+        """If aliasing leaves hardly any point a prediction, the best of those is no answer."""
+        values, _ = self.goal(region.sample(np.random.default_rng(self.seed)))
+        if np.isfinite(values).mean() < 0.01:
+            raise BetahatError(
+                f"The data cannot say what happens when {listing(self.names)} change this way, "
+                f"because the fit has no estimate for {listing(self.fit.aliased)}. If the amounts "
+                "always have the same sum, give it as `total`. Otherwise change `at`, or take "
+                "what is aliased out of the formula."
+            )
+
+    def _check_attained(self, point: Array) -> None:
+        """Refuse a point that only creeps up on a bound with no value, as a log has none at 0."""
+        low, high = self.bounds
+        nearest = np.where(point - low < high - point, low, high)
+        for j in np.flatnonzero(np.abs(point - nearest) < _NEAR * self.scale):
+            steps = np.tile(point, (3, 1))
+            steps[1:, j] = (point[j] + nearest[j]) / 2, nearest[j]
+            here, closer, there = self.sign * self.goal(steps)[0]
+            if closer > here and not np.isfinite(there):
+                raise Unbounded(
+                    f"`{self.goal.label}` keeps improving as `{self.names[j]}` nears "
+                    f"{amount(nearest[j])}, where the model has no value. Give `bounds` that "
+                    "stop short of that."
+                )
+
+
+def _bounds(names: list[str], floor: Array, given: Mapping[str, Any]) -> Box:
+    low, high = floor.copy(), np.full(len(names), np.inf)
+    for name, pair in given.items():
+        if name not in names or not isinstance(pair, (tuple, list, np.ndarray)) or len(pair) != 2:
+            raise BetahatError(
+                f"`bounds` takes (least, greatest) for variables in `over`: see `{name}`."
+            )
+        place, (least, greatest) = names.index(name), pair
+        low[place] = -np.inf if least in (None, -np.inf) else as_number(name, least)
+        high[place] = np.inf if greatest in (None, np.inf) else as_number(name, greatest)
+    return Box(low, high)
