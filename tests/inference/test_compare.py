@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import betahat as bh
+from betahat.model.rows import Rows
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +168,25 @@ def test_a_constant_response_has_nothing_to_test(data):
         fits = [bh.lm(f"y ~ {terms}", data.with_columns(y=1.0)) for terms in ("1", "x")]
     with pytest.raises(bh.BetahatError, match="perfect"):
         bh.compare(*fits)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_fits_nested_by_name_need_no_pass(data, weights, monkeypatch):
+    reduced = bh.lm("y ~ ms + factor(g)", data, weights=weights)
+    full = reduced.update("y ~ x + factor(g) + ms")
+    monkeypatch.delattr(Rows, "map")
+    monkeypatch.delattr(Rows, "reduce")
+    assert bh.compare(reduced, full).statistic == approx(by_sums(reduced, full), 1e-10)
+
+
+def test_one_late_row_or_another_order_is_noticed():
+    x, z, y = np.random.default_rng(0).normal(size=(3, 50_000))
+    full = bh.lm("y ~ x + z", {"x": x, "z": z, "y": y})
+    nudge = 1e-3 * (np.arange(len(x)) == 40_000)
+    for columns, message in (
+        ({"x": x, "y": y + nudge}, "different responses: in row 40,001"),
+        ({"x": x + nudge, "y": y}, "not nested: `x`"),
+        ({"x": x[::-1], "y": y[::-1]}, "in the same order"),
+    ):
+        with pytest.raises(bh.BetahatError, match=message):
+            bh.compare(bh.lm("y ~ x", columns), full)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,8 @@ def compare(reduced: Fit, full: Fit, *, common_rows: bool = False) -> Test:
     """
     check_fit(reduced, "compare")
     check_fit(full, "compare")
-    if (
-        reduced.parameters > full.parameters
-        if _has_gls(reduced, full)
-        else reduced.rank > full.rank
-    ):
+    size = attrgetter("parameters" if _has_gls(reduced, full) else "rank")
+    if size(reduced) > size(full):
         reduced, full = full, reduced
     if (reduced.model == "iv") != (full.model == "iv"):
         raise BetahatError(
@@ -140,7 +138,7 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
 
 
 def _dense(matrix: Any) -> Any:
-    return np.empty(0) if matrix is None else getattr(matrix, "toarray", lambda: matrix)()
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
 def _likelihood_ratio(reduced: Fit, full: Fit, notes: tuple[str, ...]) -> Test:

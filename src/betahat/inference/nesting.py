@@ -1,9 +1,10 @@
-"""Whether one fit's columns lie in the span of another's, decided on the rows themselves."""
+"""Whether one fit's columns lie in the span of another's, on the same rows."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
 from betahat.linalg.matrix import Matrix, stack
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch
+from betahat.model.rows import Batch, Rows
 
 _SAME = 1e-10
+# One row in n moves the cross-products by about 1/n, which is far more than this.
+_SAME_SUMS = 1e-11
 _MOST_CELLS = 2**21
 _MOST_PASSES = 4
 
@@ -26,10 +29,16 @@ class DifferentRowsError(BetahatError):
 
 
 class _Part(NamedTuple):
-    """Some used rows: [X y], and the response, the weight and the place in the input."""
+    """Some used rows: [X y], and as `marks` their responses, weights and places in the input."""
 
     matrix: Matrix
     marks: Array
+
+    @classmethod
+    def of(cls, rows: Rows, batch: Batch, *, weighted: bool) -> _Part:
+        weights = batch.frame.weights if weighted else None
+        weights = np.ones(batch.n) if weights is None else weights
+        return cls(batch.matrix, np.array([rows.response(batch), weights, batch.positions()]))
 
     def take(self, rows: slice) -> _Part:
         return _Part(self.matrix.take(rows), self.marks[:, rows])
@@ -38,12 +47,40 @@ class _Part(NamedTuple):
 def embedding(reduced: Fit, full: Fit) -> Array:
     """T such that M̃T, for the full fit's shifted [X y], is the reduced fit's.
 
-    Columns of the same name are taken to be equal, which one random combination of them verifies.
-    The others are regressed on the full fit's, with a step of refinement for each later pass.
     Different responses or weights, and a column outside the span, are errors.
     """
-    plain, kept = plain_solution(full), np.append(reduced.solution.kept, True)
     t, named = _by_name(reduced, full)
+    if _factors_agree(reduced, full, t) and _start_alike(reduced, full):
+        return t
+    return _by_regression(reduced, full, t, named)
+
+
+def _factors_agree(reduced: Fit, full: Fit, t: Array) -> bool:
+    """Whether M̃T has the reduced fit's cross-products, and so its coefficients and its RSS.
+
+    They are compared in the reduced fit's orthonormal basis, where units and offsets hide nothing.
+    """
+    if not reduced.model == full.model == "lm" or reduced.solution.perfect:
+        return False
+    factor = reduced.solution.factor
+    basis = full.solution.factor.r @ t @ factor.inverse[:, factor.independent]
+    return bool(np.abs(basis.T @ basis - np.eye(basis.shape[1])).max() < _SAME_SUMS)
+
+
+def _start_alike(reduced: Fit, full: Fit) -> bool:
+    """Whether the first rows have the same responses and weights, as sums ignore their order."""
+    ours, theirs = (_first_part(fit).marks[:2] for fit in (reduced, full))
+    shared = min(ours.shape[1], theirs.shape[1])
+    return shared > 0 and np.array_equal(ours[:, :shared], theirs[:, :shared])
+
+
+def _by_regression(reduced: Fit, full: Fit, t: Array, named: Mask) -> Array:
+    """T from passes over both fits' rows, starting from `_by_name`.
+
+    One random combination of the `named` columns verifies that they equal their namesakes. The
+    others are regressed on the full fit's, with a step of refinement for each later pass.
+    """
+    plain, kept = plain_solution(full), np.append(reduced.solution.kept, True)
     mix = np.random.default_rng(0).uniform(1, 2, len(kept)) * (named & kept)
     lengths = np.linalg.norm(reduced.solution.factor.r, axis=0)
     mix /= np.where(lengths, lengths, 1)
@@ -129,14 +166,14 @@ def _side_by_side(reduced: Fit, full: Fit, most: int) -> Iterator[tuple[_Part, _
                 ours, theirs = ours.take(slice(size, None)), theirs.take(slice(size, None))
 
 
+def _first_part(fit: Fit) -> _Part:
+    rows = fit.require_rows("`compare`")
+    return _Part.of(rows, rows.first(), weighted=bool(fit.weights))
+
+
 def _parts(fit: Fit) -> Generator[_Part]:
     rows = fit.require_rows("`compare`")
-
-    def part(batch: Batch) -> _Part:
-        weights = batch.frame.weights if fit.weights else None
-        marks = [rows.response(batch), np.ones(batch.n) if weights is None else weights]
-        return _Part(batch.matrix, np.array([*marks, batch.positions()]))
-
+    part = partial(_Part.of, rows, weighted=bool(fit.weights))
     if fit.model != "gls":
         yield from rows.map(part)
         return
