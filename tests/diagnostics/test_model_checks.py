@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.diagnostics import residuals
+from betahat.model.rows import Rows
 
 FORMULA = "sales ~ TV + radio + region"
 
@@ -238,3 +239,15 @@ def test_clusters_handle_only_the_correlation_within_them():
         for cluster in ("firm", "year", ["year", "firm"])
     ]
     assert found == ["handled", "problem", "handled"]
+
+
+@pytest.mark.parametrize("weights", [None, "exp(x)"])
+def test_the_checks_share_one_pass(weights, monkeypatch):
+    fit, passes, reduce = (
+        bh.lm("y ~ x + z", sound(40_000).sort("x"), weights=weights),
+        [],
+        Rows.reduce,
+    )
+    monkeypatch.setattr(Rows, "reduce", lambda *given: passes.append(1) or reduce(*given))
+    bh.check(fit)
+    assert len(passes) == 1

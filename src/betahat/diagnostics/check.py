@@ -14,14 +14,21 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.diagnostics.curvature import Reset, missing_term
+from betahat.diagnostics.curvature import Powers, Reset, missing_term
 from betahat.diagnostics.deletion import LARGE_COOKS_D, least_squares_rows
-from betahat.diagnostics.residuals import Survey, breusch_pagan, durbin_watson, survey
+from betahat.diagnostics.residuals import (
+    Extreme,
+    Sample,
+    Sums,
+    Survey,
+    breusch_pagan,
+    durbin_watson,
+    survey,
+)
 from betahat.diagnostics.vif import HIGH_WIDENING, built_in_overlap, inflation_table, overlap_advice
 from betahat.errors import BetahatError, check_count
 from betahat.model.covariances.sandwich import Errors
 from betahat.model.fit import Fit
-from betahat.model.rows import Rows
 from betahat.results import Titled
 from betahat.wording import amount, counted, p_clause
 
@@ -92,16 +99,16 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
             "The fit is perfect, so there are no residuals to check. "
             f"See whether `{fit.design.response}` was computed from the predictors."
         )
-    errors = _errors(fit)
-    found = survey(fit, rows, errors, seed)
-    variance = _variance(fit, found)
+    errors, powers = _errors(fit), Powers.of(fit, rows)
+    found = survey(fit, rows, errors, powers, seed)
+    reset, variance = Reset(fit, rows, powers, found.sums.powers), _variance(fit, found.sums)
     findings = [
-        _curvature(fit, rows, found, errors, unequal=variance.clear),
+        _curvature(fit, reset, found.sample, errors, unequal=variance.clear),
         variance,
         _order(fit, found, errors),
-        _normality(fit, found),
-        _outliers(fit, found),
-        _influence(found),
+        _normality(fit, found.sample),
+        _outliers(fit, found.sums),
+        _influence(found.sums.pull),
         _collinearity(fit),
     ]
     types = (pl.String, pl.Float64, pl.Float64, pl.String, pl.String)
@@ -126,8 +133,7 @@ def _errors(fit: Fit) -> Errors:
     return Errors.of(kind, options.get("cluster"), *serial)
 
 
-def _curvature(fit: Fit, rows: Rows, found: Survey, errors: Errors, *, unequal: bool) -> Finding:
-    reset = Reset(fit, rows, found.sample)
+def _curvature(fit: Fit, reset: Reset, sample: Sample, errors: Errors, *, unequal: bool) -> Finding:
     test = reset.test(errors)
     if math.isnan(test.statistic):
         why = "too few rows or clusters" if reset.added else "too few distinct fitted values"
@@ -143,14 +149,14 @@ def _curvature(fit: Fit, rows: Rows, found: Survey, errors: Errors, *, unequal: 
         if robust > 5 * _ALPHA:
             advice = f"Unequal variance may be the cause: with HC3 errors, {p_clause(robust)}."
             return finding.ruled(MINOR, advice)
-    term = missing_term(fit, found.sample)
+    term = missing_term(fit, sample.plain, sample.whitened)
     remedy = f'fit.update(". ~ . + {term}")' if term else "an interaction"
     advice = f"The model misses a curve or an interaction. Try {remedy}, or a spline with `ns`."
     return finding.ruled(PROBLEM, advice)
 
 
-def _variance(fit: Fit, found: Survey) -> Finding:
-    statistic, p_value, spread = breusch_pagan(fit, found)
+def _variance(fit: Fit, sums: Sums) -> Finding:
+    statistic, p_value, spread = breusch_pagan(fit, sums)
     if math.isnan(statistic):
         advice = "The predictors or the residuals' sizes do not vary."
         return Finding("breusch_pagan", None, None, UNTESTED, advice)
@@ -180,7 +186,7 @@ def _order(fit: Fit, found: Survey, errors: Errors) -> Finding:
     fact = f"Neighbouring rows' residuals correlate by {amount(correlation, 2)}"
     if errors.kind == "HAC":
         return finding.ruled(HANDLED, f"{fact}, which HAC errors allow for.")
-    if found.clustered / fit.n > correlation / 2:
+    if found.sums.clustered / fit.n > correlation / 2:
         return finding.ruled(HANDLED, f"{fact}, which {errors.kind} allows for within clusters.")
     if correlation < _AUTOCORRELATION:
         return finding.ruled(MINOR, f"{fact}, which is slight.")
@@ -197,10 +203,10 @@ def _order(fit: Fit, found: Survey, errors: Errors) -> Finding:
     )
 
 
-def _normality(fit: Fit, found: Survey) -> Finding:
+def _normality(fit: Fit, sample: Sample) -> Finding:
     from scipy.stats import shapiro
 
-    residuals = found.sample.whitened.dot(fit.solution.theta) / -math.sqrt(fit.rss / fit.n)
+    residuals = sample.whitened.dot(fit.solution.theta) / -math.sqrt(fit.rss / fit.n)
     if np.ptp(residuals) < 1e-9:
         return Finding("shapiro_wilk", None, None, UNTESTED, "The residuals do not vary.")
     statistic, p_value = map(float, shapiro(residuals))
@@ -222,9 +228,9 @@ def _normality(fit: Fit, found: Survey) -> Finding:
     )
 
 
-def _outliers(fit: Fit, found: Survey) -> Finding:
-    worst = found.outlier
-    p_value = min(2 * found.tested * float(special.stdtr(fit.df_resid - 1, -worst.size)), 1.0)
+def _outliers(fit: Fit, sums: Sums) -> Finding:
+    worst = sums.outlier
+    p_value = min(2 * sums.tested * float(special.stdtr(fit.df_resid - 1, -worst.size)), 1.0)
     finding = Finding("outliers", worst.student_resid, p_value)
     if not finding.clear:
         return finding
@@ -235,13 +241,13 @@ def _outliers(fit: Fit, found: Survey) -> Finding:
     return finding.ruled(PROBLEM, f"{fact}. Check it for a mistake; `influence` shows its effect.")
 
 
-def _influence(found: Survey) -> Finding:
-    finding = Finding("influence", found.pull.size, None)
-    if found.pull.size <= LARGE_COOKS_D:
+def _influence(pull: Extreme) -> Finding:
+    finding = Finding("influence", pull.size, None)
+    if pull.size <= LARGE_COOKS_D:
         return finding
     return finding.ruled(
         PROBLEM,
-        f"Row {found.pull.row} alone moves the estimates a long way. See `influence`, and whether "
+        f"Row {pull.row} alone moves the estimates a long way. See `influence`, and whether "
         "your conclusions hold without it.",
     )
 

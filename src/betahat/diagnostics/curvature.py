@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import warnings
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.diagnostics.residuals import Sample
 from betahat.errors import BetahatWarning
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
+from betahat.linalg.solution import solve
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.fit import Fit
-from betahat.model.lm import least_squares
 from betahat.model.rows import Batch, Rows
 from betahat.results import Test, f_test
 
@@ -24,45 +24,84 @@ _MOST_PAIRED, _MOST_SQUARED = 20, 200
 _CLEAR_T = 3.5
 
 
-def _with_powers(rows: Rows, slopes: Array, centre: float) -> Rows:
-    """The same rows, with the square and cube of M·`slopes` − `centre` before y."""
-    last, dense_at = len(rows.design.names), rows.design.dense_at
-    if not isinstance(dense_at, slice):
-        dense_at = np.append(dense_at, [last + 1, last + 2])
-    shift = Shift(*(np.insert(part, last, [0, 0]) for part in rows.shift))
+class Powers(NamedTuple):
+    """The square and cube of M·`slopes` − `centre`: the fitted values, less any offset, rescaled.
 
-    def widened(batch: Batch) -> Batch:
-        dense, _, sparse = batch.matrix
-        fitted = batch.matrix.dot(slopes) - centre
+    With a constant among the columns, their origin and unit change only the rounding error.
+    """
+
+    slopes: Array
+    centre: float
+
+    @classmethod
+    def of(cls, fit: Fit, rows: Rows) -> Powers:
+        solution, slopes = fit.solution, np.append(fit.solution.theta[:-1], 0)
+        if fit.design.anchor:  # then the factor holds the fitted values' mean and spread
+            ones = solution.coordinates @ solution.shift.anchor
+            centre = ones @ solution.coordinates[:, -1] / (ones @ ones)
+            unit = np.linalg.norm(fit.explained) / np.linalg.norm(ones)
+        else:
+
+            def sums(batch: Batch) -> Array:
+                fitted = batch.matrix.dot(slopes)
+                return np.array([fitted.sum(), np.abs(fitted).sum()])
+
+            mean, unit = rows.reduce(sums) / fit.n
+            centre = 0.0 if fit.constant is None else mean
+        unit = unit or math.sqrt(fit.rss / fit.n)
+        return cls(slopes / unit, float(centre / unit))
+
+    def columns(self, matrix: Matrix) -> Array:
+        fitted = matrix.dot(self.slopes) - self.centre
         square = fitted * fitted
-        if sparse is not None:
-            shape = batch.n, len(shift.by)
-            sparse = type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape)
-        dense = np.vstack([dense[:-1], square, square * fitted, dense[-1]])
-        return batch.with_matrix(Matrix(dense, dense_at, sparse))
+        return np.array([square, square * fitted])
 
-    design = rows.design.relaid((*rows.design.names, *_POWERS), dense_at)
-    return rows.seen_as(design, shift, widened)
+    def products(self, batch: Batch, whitened: Matrix) -> Array:
+        """[M P]ᵀP on whitened rows: all that the powers P add to the fit's own cross-products."""
+        powers = batch.whiten(Matrix(self.columns(batch.matrix))).dense
+        return np.vstack([whitened.transposed_dot(powers), np.dot(powers, powers.T)])
+
+    def added_to(self, rows: Rows) -> Rows:
+        """The same rows, with the powers before y."""
+        last, dense_at = len(rows.design.names), rows.design.dense_at
+        if not isinstance(dense_at, slice):
+            dense_at = np.append(dense_at, [last + 1, last + 2])
+        shift = Shift(*(np.insert(part, last, [0, 0]) for part in rows.shift))
+
+        def widened(batch: Batch) -> Batch:
+            dense, _, sparse = batch.matrix
+            if sparse is not None:
+                shape = batch.n, len(shift.by)
+                sparse = type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape)
+            dense = np.vstack([dense[:-1], self.columns(batch.matrix), dense[-1]])
+            return batch.with_matrix(Matrix(dense, dense_at, sparse))
+
+        design = rows.design.relaid((*rows.design.names, *_POWERS), dense_at)
+        return rows.seen_as(design, shift, widened)
+
+
+def _cross_with_powers(r: Array, products: Array) -> Array:
+    """The cross-products of [X P y], from the factor of [X y] and `Powers.products`."""
+    last = len(r) - 1
+    cross = np.block([[r.T @ r, products[: last + 1]], [products.T]])
+    order = np.r_[:last, last + 1, last + 2, last]
+    return cross[np.ix_(order, order)]
 
 
 class Reset:
-    """The fit with the square and cube of its fitted values, less any offset, added.
+    """The fit with its `Powers` added, given their `products` summed over the rows.
 
     Attributes:
         added: How many of the two are new to it. A model of group means already holds both.
         share: The share of the residual sum of squares that they explain.
     """
 
-    def __init__(self, fit: Fit, rows: Rows, sample: Sample) -> None:
-        theta = np.append(fit.solution.theta[:-1], 0)
-        values = sample.plain.dot(theta)
-        # With a constant among the columns, moving the origin changes only the rounding error.
-        centre = float(values.mean()) if fit.constant is not None else 0.0
-        unit = float(np.abs(values - centre).max()) or math.sqrt(fit.rss / fit.n)
+    def __init__(self, fit: Fit, rows: Rows, powers: Powers, products: Array) -> None:
         self._n, self.added, self.share = fit.n, 0, 0.0
         if fit.df_model and not fit.solution.is_noise(fit.explained @ fit.explained):
-            self._rows = _with_powers(rows, theta / unit, centre / unit)
-            self._solution, _ = least_squares(self._rows)
+            self._rows = powers.added_to(rows)
+            cross = _cross_with_powers(fit.solution.factor.r, products)
+            self._solution = solve(cross, fit.n, self._rows.blocks, self._rows.shift)
             self.added = int(self._solution.kept[-len(_POWERS) :].sum())
             self.share = 1 - self._solution.rss / fit.rss
 
@@ -78,14 +117,14 @@ class Reset:
         return f_test("RESET", statistic, self.added, df)
 
 
-def missing_term(fit: Fit, sample: Sample) -> str | None:
-    """The square or product of numeric terms that best explains the residuals, if any does."""
+def missing_term(fit: Fit, plain: Matrix, whitened: Matrix) -> str | None:
+    """The square or product of numeric terms that best explains some rows' residuals, if any."""
     if fit.model != "lm":
         return None
-    design, dense = fit.design, sample.whitened.dense
+    design, dense = fit.design, whitened.dense
     places = np.arange(len(design.names) + 1)[design.dense_at].tolist()
     numeric = {
-        variable.code: sample.plain.dense[places.index(term.columns[0])]
+        variable.code: plain.dense[places.index(term.columns[0])]
         for term in design.terms
         for variable in term.variables
         if term.widths == (1,) and variable.code not in design.levels
@@ -96,12 +135,12 @@ def missing_term(fit: Fit, sample: Sample) -> str | None:
         return None
     # Whitening scales each row, and by how much shows in any column that is not zero there.
     with np.errstate(invalid="ignore"):
-        scales = np.nan_to_num(np.abs(dense).max(axis=0) / np.abs(sample.plain.dense).max(axis=0))
+        scales = np.nan_to_num(np.abs(dense).max(axis=0) / np.abs(plain.dense).max(axis=0))
     units = {name: values / (np.abs(values).max() or 1) for name, values in numeric.items()}
     products = np.array([units[a] * units[b] for a, b in pairs]) * scales
     q = np.linalg.qr(dense[:-1].T)[0]
     fresh = products - products @ q @ q.T
-    residuals, lengths = sample.whitened.dot(fit.solution.theta), np.linalg.norm(fresh, axis=1)
+    residuals, lengths = whitened.dot(fit.solution.theta), np.linalg.norm(fresh, axis=1)
     lengths[lengths <= 1e-8 * np.linalg.norm(products, axis=1)] = np.inf
     t = np.abs(fresh @ residuals) / lengths / math.sqrt(fit.rss / fit.df_resid)
     a, b = pairs[t.argmax()]

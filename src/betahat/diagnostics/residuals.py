@@ -1,8 +1,9 @@
-"""One pass over a fit's residuals, and the tests of variance, order and outliers that it gives."""
+"""The one pass over a fit's residuals, and the tests of variance and order that it gives."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from scipy import special
 from betahat.arrays import Array, Indices
 from betahat.data.sampling import lots
 from betahat.data.summaries import Gathered
-from betahat.diagnostics.deletion import Deletion
-from betahat.inference.plain import plain_solution
-from betahat.linalg.matrix import Matrix, stack
+from betahat.diagnostics.curvature import Powers
+from betahat.diagnostics.deletion import Deletion, Measures
+from betahat.inference.plain import is_plain, plain_solution
+from betahat.linalg.matrix import CrossProducts, Matrix, stack
 from betahat.model.covariances.sandwich import Errors
 from betahat.model.covariances.serial import times
 from betahat.model.fit import Fit
@@ -32,6 +34,14 @@ class Extreme(NamedTuple):
     student_resid: float = math.nan
     dffits: float = math.nan
 
+    @classmethod
+    def of(cls, values: Array, measures: Measures, positions: Indices) -> Extreme:
+        sizes = np.fmax(np.abs(values), -1)  # NaN ranks below any number
+        if not len(sizes) or sizes[at := sizes.argmax()] < 0:
+            return cls()
+        student_resid, dffits = float(measures.student_resid[at]), float(measures.dffits[at])
+        return cls(float(sizes[at]), int(positions[at]) + 1, student_resid, dffits)
+
     def __add__(self, other: Any) -> Extreme:  # type: ignore[override]
         return other if other.size > self.size else self
 
@@ -45,7 +55,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, residuals: Array) -> Steps:
         steps = np.diff(residuals)
-        return cls(float(steps @ steps), (*residuals[:1], *residuals[-1:]))
+        return cls(float(np.dot(steps, steps)), (*residuals[:1], *residuals[-1:]))
 
     def __add__(self, other: Any) -> Steps:  # type: ignore[override]
         if not (self.ends and other.ends):
@@ -61,87 +71,99 @@ class Sample(NamedTuple):
     whitened: Matrix
     positions: Indices
 
+    @classmethod
+    def joined(cls, parts: Iterable[Sample]) -> Sample:
+        plain, whitened, positions = map(list, zip(*parts, strict=True))
+        return cls(stack(plain), stack(whitened), np.concatenate(positions))
 
-class Survey(NamedTuple):
-    """What the checks need of the rows. Here u = e²/mean(e²) − 1, for whitened residuals e.
+    def take(self, rows: Indices) -> Sample:
+        return Sample(self.plain.take(rows), self.whitened.take(rows), self.positions[rows])
+
+
+class Sums(NamedTuple):
+    """What adds over blocks. Here e is a whitened residual over its root mean square; u = e² − 1.
 
     Attributes:
         moments: The products of the unweighted [X y] with u and with a column of ones.
+        cross: Its own cross-products; None if the fit has them already.
+        powers: `Powers.products`, for RESET.
         spread: Σu².
-        steps: Σ(eᵢ − eᵢ₋₁)²/mean(e²).
-        clustered: Σeᵢeᵢ₋₁/mean(e²) over the neighbours that share a cluster.
+        clustered: Σeᵢeᵢ₋₁ over the neighbours that share a cluster.
         outlier, pull: The largest studentised residual, and the largest Cook's distance.
         tested: How many rows have a studentised residual.
     """
 
     moments: Array
+    cross: CrossProducts | None
+    powers: Array
     spread: float
-    steps: float
     clustered: float
     outlier: Extreme
     pull: Extreme
     tested: int
+
+    def __add__(self, other: Any) -> Sums:  # type: ignore[override]
+        parts: list[Any] = [None if a is None else a + b for a, b in zip(self, other, strict=True)]
+        return Sums(*parts)
+
+
+class Survey(NamedTuple):
+    """What the checks need of the rows. `steps` is Σ(eᵢ − eᵢ₋₁)², for e as in `Sums`."""
+
+    sums: Sums
+    steps: float
     sample: Sample
 
 
-def survey(fit: Fit, rows: Rows, errors: Errors, seed: int) -> Survey:
+def survey(fit: Fit, rows: Rows, errors: Errors, powers: Powers, seed: int) -> Survey:
     """One pass. The rows are in the order of a HAC fit's `time`, and else the input's."""
-    time = errors.time
+    time, has_cross = errors.time, is_plain(fit)
     deletion, theta = Deletion(fit), fit.solution.theta / -math.sqrt(fit.rss / fit.n)
     share = 1.1 * SAMPLE_ROWS / fit.n  # seven standard deviations more than are needed
 
-    def measure(batch: Batch) -> tuple[Any, ...]:
+    def measure(batch: Batch) -> tuple[Sums, Any, Gathered[Sample]]:
         whitened, positions = batch.whitened(), batch.positions()
         residuals, measures = whitened.dot(theta), deletion(whitened)
         u = residuals**2 - 1
-
-        def extreme(values: Array) -> Extreme:
-            if np.isnan(values).all():
-                return Extreme()
-            at = np.nanargmax(np.abs(values))
-            found = float(measures.student_resid[at]), float(measures.dffits[at])
-            return Extreme(float(abs(values[at])), int(positions[at]) + 1, *found)
-
         together = np.zeros(len(residuals[1:]), bool)
         for name in errors.clusters:
             together |= np.diff(rows.group_codes(batch, name)) == 0
-        drawn = np.flatnonzero(lots(positions, seed) < share)
-        return (
-            batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
-            float(u @ u),
-            Gathered([(times(batch, time), residuals)]) if time else Steps.of(residuals),
-            float(residuals[1:][together] @ residuals[:-1][together]),
-            extreme(measures.student_resid),
-            extreme(measures.cooks_d),
-            int(np.count_nonzero(measures.leverage < 1)),
-            Gathered([(batch.matrix.take(drawn), whitened.take(drawn), positions[drawn])]),
+        sums = Sums(
+            moments=batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
+            cross=None if has_cross else batch.matrix.cross(),
+            powers=powers.products(batch, whitened),
+            spread=float(np.dot(u, u)),
+            clustered=float(np.dot(residuals[1:][together], residuals[:-1][together])),
+            outlier=Extreme.of(measures.student_resid, measures, positions),
+            pull=Extreme.of(measures.cooks_d, measures, positions),
+            tested=int(np.count_nonzero(measures.leverage < 1)),
         )
+        steps = Gathered([(times(batch, time), residuals)]) if time else Steps.of(residuals)
+        drawn = np.flatnonzero(lots(positions, seed) < share)
+        return sums, steps, Gathered([Sample(batch.matrix, whitened, positions).take(drawn)])
 
-    moments, spread, steps, clustered, outlier, pull, tested, drawn = rows.reduce(measure)
-    plain, whitened, places = zip(*drawn, strict=True)
-    positions = np.concatenate(places)
-    chosen = np.sort(np.argsort(lots(positions, seed))[:SAMPLE_ROWS])
+    sums, steps, drawn = rows.reduce(measure)
+    pool = Sample.joined(drawn)
+    chosen = np.sort(np.argsort(lots(pool.positions, seed))[:SAMPLE_ROWS])
     if time:
         moment, residuals = map(np.concatenate, zip(*steps, strict=True))
         order = np.argsort(moment, kind="stable")
         steps, chosen = Steps.of(residuals[order]), order if len(chosen) == fit.n else chosen
-    matrices = (stack(list(parts)).take(chosen) for parts in (plain, whitened))
-    sample = Sample(next(matrices), next(matrices), positions[chosen])
-    return Survey(moments, spread, steps.squares, clustered, outlier, pull, tested, sample)
+    return Survey(sums, steps.squares, pool.take(chosen))
 
 
-def breusch_pagan(fit: Fit, found: Survey) -> tuple[float, float, float]:
+def breusch_pagan(fit: Fit, sums: Sums) -> tuple[float, float, float]:
     """Koenker's n·R² for the squared residuals on X and a constant, and its p-value.
 
     Last comes the standard deviation of the variances so predicted, as a share of their mean.
     """
-    effects, ones = found.moments.T @ plain_solution(fit).basis
+    effects, ones = sums.moments.T @ plain_solution(fit, sums.cross).basis
     explained, df = effects @ effects, len(effects) - 1
     if (beyond := fit.n - ones @ ones) > _SPANNED * fit.n:
         explained, df = explained + (ones @ effects) ** 2 / beyond, df + 1
-    if df < 1 or found.spread < _SPANNED * fit.n:
+    if df < 1 or sums.spread < _SPANNED * fit.n:
         return math.nan, math.nan, math.nan
-    statistic = float(fit.n * explained / found.spread)
+    statistic = float(fit.n * explained / sums.spread)
     return statistic, float(special.chdtrc(df, statistic)), math.sqrt(explained / fit.n)
 
 
@@ -160,6 +182,7 @@ def durbin_watson(fit: Fit, found: Survey) -> tuple[float, float]:
         return d, _chance_negative(np.linalg.eigvalsh(steps.T @ steps) - d)
     steps = np.diff(q)
     inner = steps @ steps.T
+    # The traces of MA and (MA)², for the residual projection M and d = eᵀAe/eᵀe.
     first = 2 * (n - 1) - np.trace(inner)
     second = (
         2 * (3 * n - 4) - 2 * (np.diff(steps, prepend=0, append=0) ** 2).sum() + (inner**2).sum()

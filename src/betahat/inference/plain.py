@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
+from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.solution import Solution, solve
 from betahat.model.fit import Fit
 
+T = TypeVar("T")
 
-def plain_solution(fit: Fit) -> Solution:
-    """Ordinary least squares on the fit's rows. Any other kind of fit takes a pass for it."""
-    if fit.model == "lm" and fit.weights is None:
+
+def is_plain(fit: Fit) -> bool:
+    """Whether the fit is ordinary least squares."""
+    return fit.model == "lm" and fit.weights is None
+
+
+def plain_solution(fit: Fit, cross: CrossProducts | None = None) -> Solution:
+    """Ordinary least squares on the fit's rows.
+
+    Any other kind of fit takes a pass for it, unless the rows' `cross`-products are given.
+    """
+    if is_plain(fit):
         return fit.solution
     rows = fit.require_rows("This")
-    cross = rows.reduce(lambda batch: batch.matrix.cross()).toarray()
-    return solve(
-        cross, fit.n, lambda measure: rows.reduce(lambda b: measure(b.matrix)), fit.solution.shift
-    )
+
+    def blocks(measure: Callable[[Matrix], T]) -> T:
+        return rows.reduce(lambda batch: measure(batch.matrix))
+
+    return solve((cross or blocks(Matrix.cross)).toarray(), fit.n, blocks, fit.solution.shift)
