@@ -283,3 +283,15 @@ def test_only_a_three_way_interaction_hides_behind_differences_of_slopes(birds):
 
     assert not notes("y ~ (species + sex + x)^2")
     assert "depend on `sex`," in notes("y ~ species * sex * x")[0]
+
+
+@pytest.mark.parametrize("adjust", ["tukey", "holm", "sidak", "scheffe"])
+def test_families_of_different_sizes_are_each_adjusted_as_if_alone(adjust):
+    rng = np.random.default_rng(0)
+    a, site = np.repeat([(a, s) for s in range(4) for a in range(s + 1)], 3, axis=0).T
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.lm("y ~ factor(a) * factor(site)", {"a": a, "site": site, "y": rng.normal(a)})
+    together = bh.contrasts(fit, "a", by="site", adjust=adjust).table.drop("site", "term")
+    alone = [bh.contrasts(fit, "a", at={"site": s}, adjust=adjust).table for s in range(4)]
+    assert together["estimate"].is_not_nan().sum() == 0 + 1 + 3 + 6
+    np.testing.assert_allclose(together.to_numpy(), pl.concat(alone).drop("term").to_numpy(), 1e-9)

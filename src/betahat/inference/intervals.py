@@ -54,7 +54,7 @@ def intervals(
         notes.append("Aliased columns have no estimate, and are not counted in the family.")
     title = f"{percent(level)} intervals, each on its own"
     if adjust != "none" and size:
-        table = adjusted(table, family.df, adjust, level, size, size)
+        table = adjusted(table, family.df, adjust, level)
         title = (
             f"Simultaneous {percent(level)} intervals for {counted(size, 'coefficient')} "
             f"({_METHODS[adjust]})"

@@ -8,48 +8,70 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices
 from betahat.inference.tukey import range_p_value, range_quantile
-from betahat.results import t_quantile
+from betahat.results import ESTIMATE_COLUMNS, t_quantile
 
 
 def adjusted(
-    table: pl.DataFrame, df: float | Array, method: str, level: float, size: int, rank: int
+    table: pl.DataFrame,
+    df: float | Array,
+    method: str,
+    level: float,
+    rank: Indices | None = None,
+    families: int = 1,
 ) -> pl.DataFrame:
-    """An estimate table whose rows are one family, with its p-values and intervals adjusted.
+    """An estimate table with its p-values and intervals adjusted within each family of rows.
 
     Args:
-        table: The unadjusted table. Rows of NaN are no part of the family.
+        table: The unadjusted table. A row with no estimate is no part of its family.
         df: The degrees of freedom of each row.
-        method: "bonferroni", "holm", "sidak", "scheffe", "tukey" or "none".
-        level: The chance that all the intervals cover.
-        size: How many estimates the family has.
-        rank: How many of them are linearly independent: for Tukey, one less than the means.
+        method: "bonferroni", "holm", "sidak", "scheffe" or "tukey".
+        level: The chance that all of a family's intervals cover.
+        rank: How many of each family's estimates are linearly independent; by default all.
+            For Tukey's method, one less than the means.
+        families: How many runs of equal length the rows make.
     """
-    if method == "none" or size < 2:
-        return table
-    p_value, t = table["p_value"].to_numpy(), np.abs(table["statistic"].to_numpy())
+    estimate, std_error, t, p_value = (table[name].to_numpy() for name in ESTIMATE_COLUMNS[:4])
+    counts = np.count_nonzero(~np.isnan(estimate).reshape(families, -1), axis=1)
+    m, r = (
+        np.maximum(each, 1).repeat(table.height // families)
+        for each in (counts, counts if rank is None else rank)
+    )
     if method == "tukey":
-        multiple = range_quantile(level, rank + 1, df) / math.sqrt(2)
-        p_value = range_p_value(t * math.sqrt(2), rank + 1, df)
+        multiple, p_value = _tukey(t, p_value, r + 1, np.broadcast_to(df, t.shape), level)
     elif method == "scheffe":
-        multiple = np.sqrt(rank * special.fdtri(rank, df, level))
-        p_value = special.fdtrc(rank, df, t**2 / rank)
+        multiple = np.sqrt(r * special.fdtri(r, df, level))
+        p_value = special.fdtrc(r, df, t**2 / r)
     elif method == "sidak":
-        multiple = t_quantile(level ** (1 / size), df)
-        p_value = -np.expm1(special.xlog1py(size, -p_value))
+        multiple = -special.stdtrit(df, (1 - level ** (1 / m)) / 2)
+        p_value = -np.expm1(special.xlog1py(m, -p_value))
     else:
-        multiple = t_quantile(1 - (1 - level) / size, df)
-        p_value = np.minimum(_holm(p_value, size) if method == "holm" else size * p_value, 1)
-    estimate, margin = table["estimate"].to_numpy(), multiple * table["std_error"].to_numpy()
+        multiple = -special.stdtrit(df, (1 - level) / m / 2)
+        scaled = _holm(p_value.reshape(families, -1), counts) if method == "holm" else m * p_value
+        p_value = np.minimum(scaled.ravel(), 1)
+    margin = multiple * std_error
     return table.with_columns(
         p_value=p_value, conf_low=estimate - margin, conf_high=estimate + margin
     )
 
 
-def _holm(p_value: Array, size: int) -> Array:
-    """The k-th smallest times m − k + 1, and never below an earlier one. NaN sorts last."""
-    order = np.argsort(p_value)
-    stepped = np.empty(len(order))
-    stepped[order] = np.maximum.accumulate(p_value[order] * (size - np.arange(len(order))))
+def _tukey(
+    t: Array, p_value: Array, means: Indices, df: Array, level: float
+) -> tuple[Array, Array]:
+    """Each row's multiple of its standard error, and its p-value. For two means they are t's."""
+    multiple, p_value = t_quantile(level, df), p_value.copy()
+    for k in np.unique(means[means > 2]).tolist():
+        rows = means == k
+        multiple[rows] = range_quantile(level, k, df[rows]) / math.sqrt(2)
+        p_value[rows] = range_p_value(np.abs(t[rows]) * math.sqrt(2), k, df[rows])
+    return multiple, p_value
+
+
+def _holm(p_values: Array, counts: Indices) -> Array:
+    """In each row, the k-th smallest of m times m − k + 1, and never below an earlier one."""
+    order = np.argsort(p_values)  # NaN sorts last
+    scaled = np.take_along_axis(p_values, order, 1) * (counts[:, None] - np.arange(order.shape[1]))
+    stepped = np.empty(order.shape)
+    np.put_along_axis(stepped, order, np.maximum.accumulate(scaled, axis=1), 1)
     return stepped

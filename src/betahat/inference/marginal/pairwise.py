@@ -74,25 +74,26 @@ def family_table(
     fit: Fit, pairs: Pairs, quantities: Quantities, adjust: str, level: float
 ) -> pl.DataFrame:
     """The estimate table of the comparisons. Those that have no estimate are not counted."""
-    first, second = pairs.places
-    found = quantities.differences(fit, first, second)
+    found = quantities.differences(fit, *pairs.places)
     table = estimate_table(pairs.labels * pairs.groups, *found, level)
     if adjust == "none" or pairs.size == 1:
         return table
-    families = []
-    for start in range(0, table.height, pairs.size):
-        own = slice(start, start + pairs.size)
-        known = ~np.isnan(found.estimate[own])
-        size, compared = int(known.sum()), np.union1d(pairs.first[known], pairs.second[known])
-        rank = min(size, len(compared) - 1)
-        if adjust == "scheffe" and size:
-            rank = _rank(fit, quantities, first[own][known], second[own][known])
-        families.append(adjusted(table[own], found.df[own], adjust, level, size, rank))
-    return pl.concat(families)
+    known = ~np.isnan(found.estimate).reshape(pairs.groups, -1)
+    first, second = (side.reshape(known.shape) for side in pairs.places)
+    if adjust == "scheffe":
+        families = zip(first, second, known, strict=True)
+        rank = np.array([_rank(fit, quantities, a[use], b[use]) for a, b, use in families])
+    else:
+        cells = np.union1d(first[known], second[known])
+        means = np.bincount(cells // len(pairs.terms), minlength=pairs.groups)
+        rank = np.minimum(means - 1, known.sum(axis=1))
+    return adjusted(table, found.df, adjust, level, rank, pairs.groups)
 
 
 def _rank(fit: Fit, quantities: Quantities, first: Indices, second: Indices) -> int:
     """How many of the differences are independent: fewer than the cells suggest, if effects add."""
+    if len(first) < 2:
+        return 1
     # One pair for each cell on either side spans them all.
     few = np.union1d(*(np.unique(side, return_index=True)[1] for side in (first, second)))
     loadings = fit.combine(quantities.minus(first[few], second[few]).gradients).loadings
