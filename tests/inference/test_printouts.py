@@ -228,3 +228,14 @@ def test_any_text_gives_a_fit_or_our_error(ols):
         except bh.BetahatError:
             pass
     assert 100 < fits < 1000
+
+
+@pytest.mark.parametrize("name", ["scale(drawdown)", "poly(x, 2, raw = FALSE)[1]"])
+def test_a_printed_column_that_each_group_learned_is_not_compared(name):
+    numbers = {"Intercept": 1.0, name: 0.5}
+    fit = bh.from_summary(coef=numbers, std_error=numbers, sigma=1, n=50)
+    with pytest.raises(bh.BetahatError, match="its own reference level, centre or knots"):
+        bh.compare_groups(fit, fit, terms=name)
+    numbers = {"Intercept": 1.0, "poly(x, 2, raw=TRUE)[1]": 0.5}
+    fit = bh.from_summary(coef=numbers, std_error=numbers, sigma=1, n=50)
+    assert bh.compare_groups(fit, fit, terms="poly(x, 2, raw=TRUE)[1]").statistic == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,8 @@ from betahat.results import Test, f_test
 from betahat.wording import listing, number
 
 _UNEQUAL = 0.01
+_LEARNING = ("poly(", "scale(", "center(", "ns(", "bs(")
+_RAW = re.compile(r"\braw ?= ?[T1]")
 
 
 def compare_groups(
@@ -126,13 +129,12 @@ def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[str]:
 
 
 def _coded_differently(variable: Node, a: Fit, b: Fit) -> bool:
-    if "summary" in (a.model, b.model):  # a printout shows only the levels that have a column
-        learned = ("poly(", "scale(", "center(", "ns(", "bs(")
-        if variable.label.startswith(learned) and "raw" not in variable.label:
+    ours, theirs = (fit.design.levels.get(variable.code) for fit in (a, b))
+    if "summary" in (a.model, b.model):  # a printout shows neither reference levels nor knots
+        if variable.label.startswith(_LEARNING) and not _RAW.search(variable.label):
             return True
-    levels = [fit.design.levels.get(variable.code) for fit in (a, b)]
-    if levels[0] and levels[1] and "summary" not in (a.model, b.model):
-        return levels[0].labels[0] != levels[1].labels[0]
+    elif ours and theirs:
+        return ours.labels[0] != theirs.labels[0]
     return any(
         a.design.learned.get(n.code) != b.design.learned.get(n.code) for n in variable.walk()
     )
@@ -153,16 +155,14 @@ def _joint_covariance(a: Fit, b: Fit) -> tuple[Covariance, str]:
         sigma = math.sqrt((a.rss + b.rss) / df) if df else math.nan
         return Covariance("classical", "classical", df, sigma), "a pooled error variance"
     root = block_diag(first.spread(np.eye(a.rank)), second.spread(np.eye(b.rank)))
-    undefined = block_diag(
-        *(
-            np.empty((fit.rank, 0))
-            if fit.covariance.undefined is None
-            else fit.covariance.undefined
-            for fit in (a, b)
-        )
-    )
+    undefined = block_diag(_undefined(a), _undefined(b))
     joint = Covariance(first.name, first.description, df, 1.0, root, undefined)
     return joint, "each fit's own covariance"
+
+
+def _undefined(fit: Fit) -> Array:
+    undefined = fit.covariance.undefined
+    return np.empty((fit.rank, 0)) if undefined is None else undefined
 
 
 def _unequal_variances(a: Fit, b: Fit) -> list[str]:
