@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.arrays import EPSILON, Array, Indices
 from betahat.data.block import Kind, Labels, Values, is_missing
-from betahat.data.levels import UNSEEN, Levels, Tally, spell, text_to_numbers
+from betahat.data.levels import Levels, Tally, spell, text_to_numbers
 from betahat.data.summaries import drive, quantiles, together
 from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
@@ -301,8 +301,3 @@ def column_quantiles(
 
     job = together([quantiles(finite(name), probabilities) for name in names])
     return dict(zip(names, drive(job, rows.reduce), strict=True))
-
-
-def are_levels(axis: Axis, levels: Levels) -> bool:
-    """Whether each of the axis's values is one of the `levels`."""
-    return bool((levels.codes(axis.values) != UNSEEN).all())

@@ -19,9 +19,11 @@ import polars as pl
 
 from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Labels
+from betahat.data.levels import UNSEEN
 from betahat.errors import BetahatError, check_choice
 from betahat.formula.syntax import Node
-from betahat.inference.marginal.axes import Axis, Predictors, are_levels
+from betahat.inference.marginal.axes import Axis, Predictors
+from betahat.inference.marginal.cells import cell_columns, crossed, flat_index
 from betahat.inference.marginal.hierarchy import Nest, find_nests
 from betahat.inference.marginal.points import derivative, encode, to_matrix
 from betahat.linalg.groups import GroupSums
@@ -59,11 +61,6 @@ def reference_grid(
     wanted += [name for name, axis in given.items() if axis.size > 1 and name not in wanted]
     axes = [given.pop(name) if name in given else predictors.usual(name) for name in wanted]
     return Grid(predictors, axes, list(given.values()), weights, nested=True)
-
-
-def crossed(sizes: Sequence[int]) -> Indices:
-    """For each axis, its place in every combination. The first varies fastest, as in R."""
-    return np.indices(sizes[::-1]).reshape(len(sizes), math.prod(sizes))[::-1]
 
 
 class Grid:
@@ -121,13 +118,13 @@ class Grid:
     @cached_property
     def _chosen_levels(self) -> dict[str, tuple[Axis, Indices]]:
         """Each factor that was given some of its levels: all of them, and the codes of those."""
-        return {
-            name: (usual, levels.codes(axis.values))
-            for name, axis in self._chosen.items()
-            if (self.predictors.is_factor(name) or name in self.fit.support.extents)
-            and (levels := (usual := self.predictors.usual(name)).levels)
-            and are_levels(axis, levels)
-        }
+        chosen = {}
+        for name, axis in self._chosen.items():
+            if self.predictors.is_factor(name) or name in self.fit.support.extents:
+                usual = self.predictors.usual(name)
+                if usual.levels and UNSEEN not in (codes := usual.levels.codes(axis.values)):
+                    chosen[name] = usual, codes
+        return chosen
 
     @cached_property
     def places(self) -> Indices:
@@ -177,7 +174,7 @@ class Grid:
         """The columns of [X y], grouped by the predictors that vary among them, axes first."""
         design = self.fit.design
         order = {axis.name: k for k, axis in enumerate(self._all.values()) if axis.size > 1}
-        pieces: list[tuple[Any, Any]] = [((), range(design.formula.intercept))]
+        pieces: list[tuple[Sequence[Node], Sequence[int]]] = [((), range(design.formula.intercept))]
         pieces += [(term.variables, term.columns) for term in design.terms]
         parts: dict[Names, list[int]] = {}
         for nodes, columns in (*pieces, (design.formula.offsets, [len(design.names)])):
@@ -327,33 +324,3 @@ class Grid:
             outers.setdefault(nest.inner, []).append(nest.outer)
         phrases += [f"{k} is nested in {listing(names, quote='')}" for k, names in outers.items()]
         return phrases
-
-
-def flat_index(places: Sequence[Indices], sizes: Sequence[int], n: int) -> Indices:
-    """The inverse of `crossed`, for n combinations."""
-    if not sizes:
-        return np.zeros(n, np.intp)
-    return np.ravel_multi_index(tuple(places), tuple(sizes), order="F")
-
-
-def cell_columns(axes: Sequence[Axis], taken: Sequence[str] = ()) -> pl.DataFrame:
-    """A row for each combination of the axes. A name that is `taken` gets "by_" before it."""
-    columns = []
-    for axis, places in zip(axes, crossed([axis.size for axis in axes]), strict=True):
-        in_words = axis.levels or axis.kind == "date" or isinstance(axis.values, Labels)
-        name = f"by_{axis.name}" if axis.name in taken else axis.name
-        values = axis.labels if in_words else np.asarray(axis.values)
-        columns.append(pl.Series(name, values).gather(places))
-    return pl.DataFrame(columns)
-
-
-def cell_labels(axes: Sequence[Axis], *, named: bool) -> list[str]:
-    """A label for each combination. A number always has its predictor's name beside it."""
-    words = [
-        [f"{axis.name} = {label}" if named or not axis.levels else label for label in axis.labels]
-        for axis in axes
-    ]
-    return [
-        ", ".join(labels[place] for labels, place in zip(words, places, strict=True))
-        for places in crossed([axis.size for axis in axes]).T.tolist()
-    ]
