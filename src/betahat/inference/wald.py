@@ -11,6 +11,7 @@ from scipy.linalg import solve_triangular
 
 from betahat.arrays import Array
 from betahat.errors import BetahatError
+from betahat.inference.printed.fit import PartialFit
 from betahat.model.combination import Combinations
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.covariances.sandwich import CLIPPED
@@ -82,7 +83,7 @@ def recentred(fit: Fit, rows: Array) -> Array:
 
 def has_factor(fit: Fit) -> bool:
     """Whether XᵀX is known, as it is unless the fit is from an incomplete printout."""
-    return bool(getattr(fit, "determined", True))
+    return not isinstance(fit, PartialFit)
 
 
 def subset_of(functions: Combinations, places: Sequence[int]) -> Combinations:

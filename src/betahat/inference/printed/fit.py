@@ -24,7 +24,10 @@ from betahat.results import Test, estimate_table, f_test
 from betahat.wording import counted, number, percent
 
 if TYPE_CHECKING:
+    from betahat.data.opening import Data
+    from betahat.data.write import PathLike
     from betahat.model.predict import Prediction
+    from betahat.model.rows import Batch
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -80,7 +83,7 @@ class SummaryFit(Fit):
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.caveats
 
-    def error_variance(self, batch: Any, mean: Array) -> Array | float:
+    def error_variance(self, batch: Batch, mean: Array) -> Array | float:
         if self.weighted:
             raise BetahatError(
                 "The fit was weighted, and a summary does not say how. A prediction interval "
@@ -88,7 +91,7 @@ class SummaryFit(Fit):
             )
         return self.sigma**2
 
-    def predict(self, new: Any = None, **options: Any) -> Prediction:
+    def predict(self, new: Data = None, **options: Any) -> Prediction:
         """As `Fit.predict`. Without the covariances, there are estimates and no intervals."""
         if str(options.get("scale")).lower() == "response" and response_scale(self.design):
             raise BetahatError('A summary lacks the residuals that scale="response" needs.')
@@ -96,10 +99,10 @@ class SummaryFit(Fit):
         note = "A summary does not give the data's range, so extrapolation is not marked."
         return replace(found, notes=(*found.notes, note))
 
-    def _predict(self, new: Any, options: dict[str, Any]) -> Prediction:
+    def _predict(self, new: Data, options: dict[str, Any]) -> Prediction:
         return super().predict(new, **options)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: PathLike) -> None:
         raise BetahatError("A fit from a summary is not saved. Keep the summary's text instead.")
 
     def sections(self) -> Iterator[Section]:
@@ -110,11 +113,9 @@ class SummaryFit(Fit):
             + (f'\nReference levels were not printed: call each "{REFERENCE}"' if unnamed else "")
         )
         yield self.table
+        spread = f"Residual standard deviation {number(self.sigma)} on {self.df_resid:,} df"
         lines = (
-            (
-                self.sigma,
-                f"Residual standard deviation {number(self.sigma)} on {self.df_resid:,} df",
-            ),
+            (self.sigma, spread),
             (self.r2, f"R² {self.r2:.4f} (adjusted {self.adj_r2:.4f})"),
             (self.f_test.statistic, f"Overall {self.f_test.summary}"),
         )
@@ -163,11 +164,14 @@ class PartialFit(SummaryFit):
     stated_sigma: float
     lacking: str
 
-    def _refuse(self) -> Solution:
+    @property  # type: ignore[misc]
+    def solution(self) -> Solution:
         raise BetahatError(self.lacking)
 
-    def _keep(self, solution: Solution) -> None:
-        self.__dict__["_uncorrelated"] = solution
+    @solution.setter
+    def solution(self, uncorrelated: Solution) -> None:
+        """Only `__init__` gets here, as the class is frozen."""
+        self.__dict__["_uncorrelated"] = uncorrelated
 
     @cached_property
     def _alone(self) -> Fit:
@@ -204,13 +208,9 @@ class PartialFit(SummaryFit):
         self.covariance.matrix(found.loadings)  # refuses unless these are determined
         return found
 
-    def _predict(self, new: Any, options: dict[str, Any]) -> Prediction:
+    def _predict(self, new: Data, options: dict[str, Any]) -> Prediction:
         if options.get("interval"):
             raise BetahatError(self.lacking)
         unknown = Covariance("classical", "classical", self.df_resid, math.nan)
         found = replace(self._alone, covariance=unknown).predict(new, **options)
         return replace(found, notes=(*found.notes, f"There are no intervals. {self.lacking}"))
-
-
-# Set after the class is made, as a dataclass would take a property for the field's default.
-PartialFit.solution = property(PartialFit._refuse, PartialFit._keep)  # type: ignore[misc, assignment]

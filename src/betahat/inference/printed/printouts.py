@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -77,22 +78,15 @@ def from_summary(
         raise BetahatError("The degrees of freedom need the number of rows. Give `n`.")
     df = check_count("n", n, int(kept.sum()) + 1) - int(kept.sum())
     sigma = _bounded("sigma", printed.sigma if sigma is None else sigma, _SMALLEST, _LARGEST)
-    notes = list(printed.notes)
-    if not kept.all():
-        aliased = listing(design.names[j] for j in np.flatnonzero(~kept))
-        notes.append(
-            f"The summary has no estimate for {aliased}; the rest are of the model without."
-        )
-    centres = _in_order("means", {} if means is None else means, places)
-    solution, covariance, lacking = _estimates(
-        design, beta, errors, matrix, centres, sigma, df, printed, notes
-    )
+    stated = _Stated(design, beta, errors, matrix, sigma, df, printed.cov, printed.weighted)
+    mean, doubts = _mean(stated, _in_order("means", {} if means is None else means, places))
+    solution, covariance, lacking = _estimates(stated, mean)
     common: dict[str, Any] = {
         "n": int(n),
         "constant": np.eye(solution.rank)[0] if design.formula.intercept and kept[0] else None,
         "method": "a printed summary",
         "level": check_fraction("level", level),
-        "caveats": tuple(notes),
+        "caveats": (*printed.notes, *_aliased_note(stated), *doubts),
         "saved_support": Support({}, math.inf, ()),
         "stated": frozen(errors),
         "stated_r2": _bounded("r2", printed.r2 if r2 is None else r2, 0, 1),
@@ -104,107 +98,124 @@ def from_summary(
     return PartialFit(design, solution, covariance, **common, stated_sigma=sigma, lacking=lacking)
 
 
-def _estimates(
-    design: Design,
-    beta: Array,
-    errors: Array,
-    vcov: Array | None,
-    means: Array,
-    sigma: float,
-    df: int,
-    printed: Printed,
-    notes: list[str],
-) -> tuple[Solution, Covariance, str]:
+class _Stated(NamedTuple):
+    """A summary's numbers, in the design's order. What it does not give is NaN."""
+
+    design: Design
+    beta: Array
+    std_error: Array
+    vcov: Array | None
+    sigma: float
+    df: int
+    cov: str
+    weighted: bool
+
+    @property
+    def kept(self) -> Mask:
+        return ~np.isnan(self.beta)
+
+    @property
+    def slope(self) -> int | None:
+        """The slope's place in an ordinary line, where a mean can replace `vcov`; else None."""
+        places = np.flatnonzero(self.kept).tolist()
+        line = len(places) == 2 and self.design.formula.intercept and places[0] == 0
+        ordinary = self.cov == "classical" and not self.weighted
+        return places[1] if line and ordinary and self.vcov is None else None
+
+    @property
+    def at_mean(self) -> float:
+        """σ²/n, the variance of a line's height at its predictor's mean."""
+        return self.sigma**2 / (self.df + 2)
+
+
+def _aliased_note(stated: _Stated) -> Iterator[str]:
+    if aliased := listing(compress(stated.design.names, ~stated.kept)):
+        yield f"The summary has no estimate for {aliased}; the rest are of the model without."
+
+
+def _estimates(stated: _Stated, mean: float) -> tuple[Solution, Covariance, str]:
     """The solution and the covariance, and if they are incomplete a sentence on what to supply."""
-    kept, classical = ~np.isnan(beta), printed.cov == "classical"
-    rank, scale = int(kept.sum()), 1.0 if math.isnan(sigma) else sigma
-    whole = Covariance(printed.cov, printed.cov, df, scale, None if classical else np.eye(rank))
-    simple = rank == 2 and design.formula.intercept and kept[0] and classical
-    simple = simple and not printed.weighted and vcov is None
-    alone = np.diag(scale / errors[kept])
-    correlation = None if vcov is None else _correlation_root(vcov[np.ix_(kept, kept)])
-    if classical and not math.isnan(sigma):
-        if correlation is not None or rank == 1:
-            r = alone if correlation is None else solve_triangular(correlation, alone)
-            return _solution(design, r, beta, sigma, df), whole, ""
-        if simple:
-            slope = int(np.flatnonzero(kept)[1])
-            mean = _mean(design, slope, errors, sigma**2 / (df + 2), means[slope], notes)
-            if not math.isnan(mean):
-                r = np.diag([math.sqrt(df + 2), sigma / errors[slope]])
-                return _solution(design, r, beta, sigma, df, {slope: mean}), whole, ""
-    solution = _solution(design, alone, beta, scale, df)
-    if correlation is not None:
-        if classical:
-            raise BetahatError("`vcov` needs the residual standard deviation too. Give `sigma`.")
-        lacking = "This needs the data: robust standard errors do not determine it."
-        return solution, Covariance(whole.name, whole.name, df, scale, correlation), lacking
-    lacking = "A summary does not give the covariances between coefficients, which this needs. "
-    if not simple:
-        lacking += "Give from_summary `vcov`: vcov(fit) in R, or fit.cov_params() in statsmodels."
-    elif math.isnan(sigma):
-        lacking += "Give from_summary `sigma` and the predictor's mean in `means`."
-    else:
-        name, size = design.names[slope], number(_mean_size(errors, slope, sigma**2 / (df + 2)))
-        lacking += (
-            f"It puts the mean of `{name}` at about {size} or -{size}: tell from_summary which, "
-            f"with means={{{name!r}: ...}} (--means)."
-        )
-    return solution, VariancesOnly(**vars(whole), lacking=lacking), lacking
+    kept, name, df, sigma = stated.kept, stated.cov, stated.df, stated.sigma
+    classical, rank = name == "classical", int(kept.sum())
+    scale = 1.0 if math.isnan(sigma) else sigma
+    whole = Covariance(name, name, df, scale, None if classical else np.eye(rank))
+    if not math.isnan(mean):
+        r = np.diag([math.sqrt(df + 2), sigma / stated.std_error[kept][1]])
+        return _solution(stated, r, sigma, mean), whole, ""
+    alone = np.diag(scale / stated.std_error[kept])
+    root = None if stated.vcov is None else _correlation_root(stated.vcov[np.ix_(kept, kept)])
+    if classical and not math.isnan(sigma) and (root is not None or rank == 1):
+        r = alone if root is None else solve_triangular(root, alone)
+        return _solution(stated, r, sigma), whole, ""
+    solution = _solution(stated, alone, scale)
+    if root is None:
+        lacking = "A summary does not give the covariances between coefficients, which this needs. "
+        lacking += _remedy(stated)
+        return solution, VariancesOnly(**vars(whole), lacking=lacking), lacking
+    if classical:
+        raise BetahatError("`vcov` needs the residual standard deviation too. Give `sigma`.")
+    lacking = "This needs the data: robust standard errors do not determine it."
+    return solution, Covariance(name, name, df, scale, root), lacking
 
 
-def _solution(
-    design: Design,
-    r: Array,
-    beta: Array,
-    sigma: float,
-    df: int,
-    means: Mapping[int, float] | None = None,
-) -> Solution:
-    """The solution whose X, less its `means` and aliased columns, has the factor `r`."""
-    kept = np.append(~np.isnan(beta), False)
-    by, theta = np.zeros(len(kept)), np.append(np.nan_to_num(beta), -1)
-    for place, mean in (means or {}).items():
-        by[place] = mean
-        theta[0] += mean * theta[place]
-    full = np.zeros((len(kept), len(kept)))
-    full[np.ix_(kept, kept)] = r
-    full[kept, -1] = r @ theta[kept]
-    full[-1, -1] = sigma * math.sqrt(df)
-    shift = Shift.of(by, design.anchor)
-    return Solution(
-        Factor.of(full), shift, frozen(theta), frozen(np.nan_to_num(beta)), sigma**2 * df
+def _remedy(stated: _Stated) -> str:
+    """What would determine the covariances."""
+    if (slope := stated.slope) is None:
+        return "Give from_summary `vcov`: vcov(fit) in R, or fit.cov_params() in statsmodels."
+    if math.isnan(stated.sigma):
+        return "Give from_summary `sigma` and the predictor's mean in `means`."
+    name, size = stated.design.names[slope], number(_mean_size(stated, slope))
+    return (
+        f"It puts the mean of `{name}` at about {size} or -{size}: tell from_summary which, "
+        f"with means={{{name!r}: ...}} (--means)."
     )
 
 
-def _mean_size(errors: Array, slope: int, at_mean: float) -> float:
-    """|x̄|, from Var(β̂₀) = σ²/n + x̄²·Var(β̂₁), where `at_mean` is σ²/n."""
-    if errors[0] ** 2 < at_mean * (1 - 5 * _ROUNDING):
+def _solution(stated: _Stated, r: Array, sigma: float, mean: float = 0.0) -> Solution:
+    """The solution whose X, less its aliased columns and a line's `mean`, has the factor `r`."""
+    kept, beta = np.append(stated.kept, False), np.nan_to_num(stated.beta)
+    by, theta = np.zeros(len(kept)), np.append(beta, -1)
+    if mean:
+        by[stated.slope] = mean
+        theta[0] += by @ theta
+    full = np.zeros((len(kept), len(kept)))
+    full[np.ix_(kept, kept)] = r
+    full[kept, -1] = r @ theta[kept]
+    full[-1, -1] = sigma * math.sqrt(stated.df)
+    shift = Shift.of(by, stated.design.anchor)
+    return Solution(Factor.of(full), shift, frozen(theta), frozen(beta), sigma**2 * stated.df)
+
+
+def _mean_size(stated: _Stated, slope: int) -> float:
+    """|x̄|, from Var(β̂₀) = σ²/n + x̄²·Var(β̂₁)."""
+    errors = stated.std_error
+    if errors[0] ** 2 < stated.at_mean * (1 - 5 * _ROUNDING):
         raise BetahatError(
             "The intercept's standard error is below sigma/√n, which least squares cannot give. "
             "Check `sigma`, `n` and the standard errors; for a weighted fit give `vcov`."
         )
-    return math.sqrt(max(errors[0] ** 2 - at_mean, 0)) / errors[slope]
+    return float(math.sqrt(max(errors[0] ** 2 - stated.at_mean, 0)) / errors[slope])
 
 
-def _mean(
-    design: Design, slope: int, errors: Array, at_mean: float, given: float, notes: list[str]
-) -> float:
-    """The only predictor's mean: as given if the summary agrees, and NaN if its sign is unknown."""
-    size = _mean_size(errors, slope, at_mean)
+def _mean(stated: _Stated, means: Array) -> tuple[float, list[str]]:
+    """The mean of a line's predictor, or else NaN; and a note if it is not the one in `means`."""
+    if (slope := stated.slope) is None or math.isnan(stated.sigma):
+        return math.nan, []
+    design, errors, given = stated.design, stated.std_error, means[slope]
+    size = _mean_size(stated, slope)
     if math.isnan(given):
         # A level's indicator has a positive mean, and the variance x̄(1 − x̄).
-        variance = at_mean / errors[slope] ** 2
+        variance = stated.at_mean / errors[slope] ** 2
         indicator = design.levels and math.isclose(size * (1 - size), variance, rel_tol=_ROUNDING)
-        return size if indicator else math.nan
-    if abs(math.hypot(math.sqrt(at_mean), given * errors[slope]) / errors[0] - 1) <= _ROUNDING:
-        return given
+        return size if indicator else math.nan, []
+    implied = math.hypot(math.sqrt(stated.at_mean), given * errors[slope])
+    if abs(implied / errors[0] - 1) <= _ROUNDING:
+        return given, []
     problem = f"The standard errors put the mean of `{design.names[slope]}` at ±{number(size)}"
     if not given:
         raise BetahatError(f"{problem}, not 0. Correct `means`.")
-    notes.append(f"{problem}, not {given:g}, so only the sign in `means` was used.")
-    warn(notes[-1])
-    return math.copysign(size, given)
+    warn(note := f"{problem}, not {given:g}, so only the sign in `means` was used.")
+    return math.copysign(size, given), [note]
 
 
 def _correlation_root(vcov: Array) -> Array:
