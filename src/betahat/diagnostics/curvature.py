@@ -38,8 +38,8 @@ class Powers(NamedTuple):
         solution, slopes = fit.solution, np.append(fit.solution.theta[:-1], 0)
         if fit.design.anchor:  # then the factor holds the fitted values' mean and spread
             ones = solution.coordinates @ solution.shift.anchor
-            centre = ones @ solution.coordinates[:, -1] / (ones @ ones)
-            unit = np.linalg.norm(fit.explained) / np.linalg.norm(ones)
+            centre = float(ones @ solution.coordinates[:, -1] / (ones @ ones))
+            unit = float(np.linalg.norm(fit.explained) / np.linalg.norm(ones))
         else:
 
             def sums(batch: Batch) -> Array:
@@ -49,7 +49,7 @@ class Powers(NamedTuple):
             mean, unit = rows.reduce(sums) / fit.n
             centre = 0.0 if fit.constant is None else mean
         unit = unit or math.sqrt(fit.rss / fit.n)
-        return cls(slopes / unit, float(centre / unit))
+        return cls(slopes / unit, centre / unit)
 
     def columns(self, matrix: Matrix) -> Array:
         fitted = matrix.dot(self.slopes) - self.centre

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,9 +30,19 @@ _TITLES = {
     3: "type 3: each term after all the others, with effects that sum to zero",
     "overall": "all the terms together",
 }
-_NUMBERS = ("sum_sq", "mean_sq", "statistic", "p_value", "df_denom")
-_SCHEMA = {"term": pl.String, "df": pl.Int64} | dict.fromkeys(_NUMBERS, pl.Float64)
-_Row = tuple[object, ...]
+
+
+class _Row(NamedTuple):
+    term: str
+    df: int
+    sum_sq: float | None = None
+    mean_sq: float | None = None
+    statistic: float | None = None
+    p_value: float | None = None
+    df_denom: float | None = None
+
+
+_SCHEMA = dict.fromkeys(_Row._fields, pl.Float64) | {"term": pl.String, "df": pl.Int64}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,29 +96,31 @@ def _overall(fit: Fit) -> list[_Row]:
     test, df = fit.f_test, fit.df_model
     mean = explained / df if df else None
     return [
-        ("Regression", df, explained, mean, test.statistic, test.p_value, test.df_denom),
-        ("Residuals", fit.df_resid, fit.rss, fit.sigma**2, None, None, None),
-        ("Total", df + fit.df_resid, explained + fit.rss, None, None, None, None),
+        _Row("Regression", df, explained, mean, test.statistic, test.p_value, test.df_denom),
+        _Row("Residuals", fit.df_resid, fit.rss, fit.sigma**2),
+        _Row("Total", df + fit.df_resid, explained + fit.rss),
     ]
 
 
 def _by_term(fit: Fit, kind: int) -> list[_Row]:
     departures = {1: _sequential, 2: _hierarchical, 3: _marginal}[kind](fit)
-    squares = fit.covariance.classical and fit.model != "iv" and not math.isnan(fit.rss)
-    rows: list[_Row] = []
-    for term, departure in zip(fit.design.terms, departures, strict=True):
-        if not (df := len(departure.gaps)):
-            rows.append((term.name, 0, 0.0 if squares else None, None, None, None, None))
-            continue
-        statistic, df_denom = math.nan, fit.covariance.df
-        if np.isfinite(departure.gaps).all():
-            statistic, df_denom = fit.covariance.wald(*departure)
-        total = float(departure.gaps @ departure.gaps)
-        sums = (total, total / df) if squares else (None, None)
-        p_value = float(special.fdtrc(df, df_denom, statistic))
-        rows.append((term.name, df, *sums, statistic, p_value, df_denom))
-    sums = (fit.rss, fit.sigma**2) if squares else (None, None)
-    return [*rows, ("Residuals", fit.df_resid, *sums, None, None, None)]
+    pairs = zip(fit.design.terms, departures, strict=True)
+    rows = [_tested(term.name, departure, fit.covariance) for term, departure in pairs]
+    rows.append(_Row("Residuals", fit.df_resid, fit.rss, fit.sigma**2))
+    if fit.covariance.classical and fit.model != "iv" and not math.isnan(fit.rss):
+        return rows
+    return [row._replace(sum_sq=None, mean_sq=None) for row in rows]
+
+
+def _tested(name: str, departure: Departure, covariance: Covariance) -> _Row:
+    if not (df := len(departure.gaps)):
+        return _Row(name, 0, 0.0)
+    statistic, df_denom = math.nan, covariance.df
+    if np.isfinite(departure.gaps).all():
+        statistic, df_denom = covariance.wald(*departure)
+    squares = float(departure.gaps @ departure.gaps)
+    p_value = float(special.fdtrc(df, df_denom, statistic))
+    return _Row(name, df, squares, squares / df, statistic, p_value, df_denom)
 
 
 def _sequential(fit: Fit) -> Iterator[Departure]:

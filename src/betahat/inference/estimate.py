@@ -9,7 +9,7 @@ import numpy as np
 from betahat.data.source import as_names
 from betahat.errors import BetahatError
 from betahat.inference import wald
-from betahat.inference.expressions import Expressions
+from betahat.inference.expressions import Expressions, Tangent
 from betahat.model.combination import Combinations
 from betahat.model.fit import Fit, check_fit
 from betahat.results import Titled, t_quantile
@@ -41,7 +41,7 @@ def estimate(fit: Fit, expression: str | Sequence[str], *more: str, level: float
     notes = list(wald.caveats(fit))
     for node in (node for tree in trees for node in tree.walk() if node.form == "chain"):
         for mark, divisor in zip(node.marks, node.children[1:], strict=True):
-            if mark == "/" and _may_be_zero(fit, *reader.tangent(divisor), level):
+            if mark == "/" and _may_be_zero(fit, reader.tangent(divisor), level):
                 written = divisor.span.text[divisor.span.start : divisor.span.end]
                 notes.append(
                     f"The divisor `{written}` cannot be told from zero, so the ratio may be of any "
@@ -51,9 +51,10 @@ def estimate(fit: Fit, expression: str | Sequence[str], *more: str, level: float
     return Titled(title, table, tuple(dict.fromkeys(notes)))
 
 
-def _may_be_zero(fit: Fit, value: float, loadings: np.ndarray, level: float) -> bool:
+def _may_be_zero(fit: Fit, divisor: Tangent, level: float) -> bool:
     """Whether an interval covers zero: then Fieller's interval for a ratio is unbounded."""
+    loadings = divisor.loadings[None]
     if not loadings.any():
         return False
-    margin = fit.covariance.std_error(loadings[None])
-    return bool(abs(value) < margin * t_quantile(level, fit.covariance.df_each(loadings[None])))
+    multiple = t_quantile(level, fit.covariance.df_each(loadings))
+    return bool((abs(divisor.value) < multiple * fit.covariance.std_error(loadings)).all())

@@ -34,8 +34,8 @@ _DERIVATIVES: dict[str, Callable[[Any], Any]] = {
 class Tangent(NamedTuple):
     """A function's value at the estimates, and the loadings of its gradient there."""
 
-    value: Any
-    loadings: Any
+    value: np.float64
+    loadings: Array
 
 
 # A linear function kᵀβ + c is kept as the array (k, c), so that it is estimated as a whole:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -41,6 +41,22 @@ class OneSidedTest(Test):
         return f"t = {self.t:.2f} on {df} df, one-sided {p}"
 
 
+class _Constraint(NamedTuple):
+    """An equation's two sides as written, and (k, c) for left − right = kᵀβ + c."""
+
+    left: str
+    right: str
+    form: Array
+
+    @property
+    def gap(self) -> str:
+        """left − right, as written."""
+        if self.right == "0":
+            return self.left
+        bracket = "+" in self.right or "-" in self.right
+        return f"{self.left} - ({self.right})" if bracket else f"{self.left} - {self.right}"
+
+
 def hypothesis(
     fit: Fit,
     *constraints: str | Sequence[str],
@@ -73,8 +89,10 @@ def hypothesis(
         raise BetahatError(_EITHER) from None
     if bool(texts) == (K is not None) or (texts and m is not None):
         raise BetahatError(_EITHER)
-    sides, rows = _from_text(fit, texts) if texts else _from_matrix(fit, K, m)
-    stated = [f"{left} = {right}" for left, right in sides]
+    equations = _from_text(fit, texts) if texts else _from_matrix(fit, K, m)
+    stated = [f"{left} = {right}" for left, right, _ in equations]
+    rows = np.array([equation.form for equation in equations])
+    rows[:, -1] *= -1  # [K m]
     each = fit.constrain(rows[:, :-1], rows[:, -1])
     if not each.estimable.all():
         raise wald.not_estimable(fit, stated[int(each.estimable.argmin())])
@@ -83,7 +101,7 @@ def hypothesis(
     departure = wald.Departure.of(joint.loadings, joint.estimate)
     statistic, df_denom = wald.wald(fit.covariance, departure)
     notes += wald.caveats(fit)
-    table = each.table([_gap_name(*pair) for pair in sides], level)
+    table = each.table([equation.gap for equation in equations], level)
     title = f"Hypothesis: {wording.listing(stated, quote='', most=_MOST_IN_TITLE)}"
     if alternative == "two-sided":
         title += wald.under(fit.covariance)
@@ -91,7 +109,8 @@ def hypothesis(
     if len(rows) > 1:
         raise BetahatError("A one-sided alternative needs a single constraint. Test each alone.")
     table = _one_sided(table, each, _SIGNS[alternative], level)
-    title += f", against {(' > ' if alternative == 'greater' else ' < ').join(sides[0])}"
+    left, right, _ = equations[0]
+    title += f", against {left} {'>' if alternative == 'greater' else '<'} {right}"
     title += wald.under(fit.covariance)
     p_value, t = table["p_value"][0], table["statistic"][0]
     return OneSidedTest(title, statistic, 1, df_denom, p_value, notes, table, alternative, t)
@@ -128,20 +147,10 @@ def _one_sided(table: pl.DataFrame, each: Combinations, sign: int, level: float)
     )
 
 
-def _gap_name(left: str, right: str) -> str:
-    if right == "0":
-        return left
-    return f"{left} - ({right})" if "+" in right or "-" in right else f"{left} - {right}"
-
-
-def _from_text(fit: Fit, texts: list[str]) -> tuple[list[tuple[str, str]], Array]:
-    """Each constraint's two sides as written, and the rows of [K m]."""
+def _from_text(fit: Fit, texts: list[str]) -> list[_Constraint]:
     reader = Expressions(fit)
     parts = [part for text in texts for part in _split(text, reader.names)]
-    found = [each for part in parts for each in _equations(reader, reader.parse(part))]
-    rows = np.array([form for _, form in found])
-    rows[:, -1] *= -1
-    return [sides for sides, _ in found], rows
+    return [each for part in parts for each in _equations(reader, reader.parse(part))]
 
 
 def _split(text: str, names: Names) -> Iterator[str]:
@@ -159,7 +168,7 @@ def _split(text: str, names: Names) -> Iterator[str]:
     yield text[start:]
 
 
-def _equations(reader: Expressions, node: Node) -> Iterator[tuple[tuple[str, str], Array]]:
+def _equations(reader: Expressions, node: Node) -> Iterator[_Constraint]:
     marks = set(node.marks) if node.form == "chain" else set()
     if marks == {"&"}:
         for child in node.children:
@@ -170,32 +179,34 @@ def _equations(reader: Expressions, node: Node) -> Iterator[tuple[tuple[str, str
             'Write the constraint with =. For a one-sided test add alternative="greater" or "less".'
         )
     sides = list(node.children) if marks == {"=="} else [node]
-    written = [(side.span.text[side.span.start : side.span.end], side) for side in sides]
-    if len(sides) == 1 or any(map(_is_zero, sides)):
-        for text, side in written:
-            if len(sides) == 1 or not _is_zero(side) or all(map(_is_zero, sides)):
-                yield from _set_to_zero(reader, text, side)
+    others = [side for side in sides if not _is_zero(side)]
+    if len(sides) == 1 or len(others) < len(sides):
+        for side in others or sides:
+            yield from _set_to_zero(reader, side)
         return
-    for (left, first), (right, second) in pairwise(written):
-        yield (left, right), difference(reader.linear(first), reader.linear(second))
+    for left, right in pairwise(sides):
+        form = difference(reader.linear(left), reader.linear(right))
+        yield _Constraint(_written(left), _written(right), form)
+
+
+def _written(node: Node) -> str:
+    return node.span.text[node.span.start : node.span.end]
 
 
 def _is_zero(node: Node) -> bool:
     return node.form == "number" and not node.value.strip("0.")
 
 
-def _set_to_zero(
-    reader: Expressions, text: str, side: Node
-) -> Iterator[tuple[tuple[str, str], Array]]:
+def _set_to_zero(reader: Expressions, side: Node) -> Iterator[_Constraint]:
     """One constraint, or one for each coefficient of a whole term."""
     if side.form == "name" and (places := reader.names.places(side.value)):
         for place in places:
-            yield (reader.names.coefficients[place], "0"), reader.single(place)
+            yield _Constraint(reader.names.coefficients[place], "0", reader.single(place))
     else:
-        yield (text, "0"), reader.linear(side)
+        yield _Constraint(_written(side), "0", reader.linear(side))
 
 
-def _from_matrix(fit: Fit, k: Any, m: Any) -> tuple[list[tuple[str, str]], Array]:
+def _from_matrix(fit: Fit, k: Any, m: Any) -> list[_Constraint]:
     names = fit.design.names
     try:
         k = np.atleast_2d(np.asarray(k, float))
@@ -209,10 +220,10 @@ def _from_matrix(fit: Fit, k: Any, m: Any) -> tuple[list[tuple[str, str]], Array
         )
     if len(m) not in (1, len(k)):
         raise BetahatError(f"m needs a value for each row of K: {len(k)}, not {len(m)}.")
-    rows = np.column_stack([k, np.broadcast_to(m, len(k))])
-    if not np.isfinite(rows).all():
+    forms = np.column_stack([k, np.broadcast_to(-m, len(k))])
+    if not np.isfinite(forms).all():
         raise BetahatError("K and m must be finite. Replace their missing or infinite values.")
-    return [(_spelled(row[:-1], names), f"{row[-1] + 0.0:g}") for row in rows], rows
+    return [_Constraint(_spelled(form[:-1], names), f"{0.0 - form[-1]:g}", form) for form in forms]
 
 
 def _spelled(k: Array, names: Sequence[str]) -> str:

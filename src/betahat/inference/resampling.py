@@ -7,19 +7,23 @@ replicates is one matrix product, and A is near the identity whatever the column
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from betahat.arrays import Array, Indices
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution, solve
 
+Counts = NDArray[np.uint8]
+
 # With fewer units, random signs give too few distinct samples (Webb 2023).
-FEW_UNITS = 12
+_FEW_UNITS = 12
 _WEBB = np.sqrt([0.5, 1.0, 1.5]).repeat(2) * np.tile([-1, 1], 3)
 
 _LARGEST_BATCH = 128
@@ -50,7 +54,7 @@ class Sample(NamedTuple):
     solution: Solution
     loadings: Array
 
-    def by_row(self, values: Any) -> Any:
+    def by_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """Give each row the value of its unit (last axis)."""
         return values if self.codes is None else values.take(self.codes, axis=-1)
 
@@ -61,14 +65,14 @@ class Sample(NamedTuple):
         return GroupSums(self.matrix, errors, self.codes, self.units).matrix(), np.ones(self.units)
 
     def power_sums(
-        self, errors: Array, bread: Array, power: Literal[2, 3], counts: Any = None
+        self, errors: Array, bread: Array, power: Literal[2, 3], counts: Counts | None = None
     ) -> Array:
         """Σ wU² or Σ wU³ over the units, for each coefficient's influence U = score × `bread`."""
         (rows, scales), total = self.scores(errors), np.zeros(bread.shape[1])
         for piece in _pieces(self.units):
             influence = rows.take(piece).dot(bread) * scales[piece]
             influence *= influence if power == 2 else influence**2
-            total += influence.sum(axis=1) if counts is None else influence @ counts[piece]
+            total += influence.sum(axis=1) if counts is None else np.dot(influence, counts[piece])
         return total
 
 
@@ -88,7 +92,7 @@ def _pieces(count: int, size: int = _PIECE) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def draw_counts(rng: Generator, size: int, units: int) -> Any:
+def draw_counts(rng: Generator, size: int, units: int) -> Counts:
     """How often each unit is drawn in each of `size` samples with replacement.
 
     The draws are first shared among segments of the units and then placed within each. That is
@@ -106,7 +110,7 @@ def draw_counts(rng: Generator, size: int, units: int) -> Any:
     return counts
 
 
-class Scheme:
+class Scheme(ABC):
     """A way to resample.
 
     Attributes:
@@ -120,8 +124,9 @@ class Scheme:
         self.sample, self.basis = sample, sample.solution.basis
         self.bread = self.basis @ sample.loadings.T
 
+    @abstractmethod
     def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
-        raise NotImplementedError
+        """A batch of `size` replicates, with their standard errors if they are to `studentize`."""
 
     def std_error(self, residuals: Array) -> Array:
         """The standard errors that studentize: HC0 or CR0, whose scale cancels in the interval."""
@@ -152,7 +157,7 @@ class Wild(Scheme):
 
     def __call__(self, rng: Generator, size: int, studentize: bool) -> Replicates:
         sample, cells = self.sample, size * self.sample.units
-        if sample.units < FEW_UNITS:
+        if sample.units < _FEW_UNITS:
             flat: Any = rng.choice(_WEBB, cells)
         else:
             bits = np.unpackbits(np.frombuffer(rng.bytes(cells // 8 + 1), np.uint8), count=cells)
@@ -189,22 +194,17 @@ class Residual(Scheme):
         return np.linalg.norm(self.sample.loadings, axis=1) * np.sqrt(np.mean(residuals**2))
 
 
-class Pairs(Scheme):
-    """Units drawn with replacement, predictors and response together."""
+class _OuterProducts:
+    """The upper triangle of [q e]ᵀ[q e] for each unit, without its corner: its part of A and b.
+
+    They are kept as a `table` if that is small, and otherwise formed again for each batch.
+    """
 
     def __init__(self, sample: Sample) -> None:
-        super().__init__(sample)
-        rank = self.basis.shape[1]
-        self.multiplied = rank <= _MOST_MULTIPLIED
-        self.table: Array | None = None
-        if not self.multiplied:
-            self.batch = _batch_size(_MOST_CELLS, max(sample.matrix.n, rank**2) * rank)
-            return
-        # The upper triangle of [q e]ᵀ[q e] without its corner holds A and b.
-        self.upper = tuple(places[:-1] for places in np.triu_indices(rank + 1))
-        if sample.units * len(self.upper[0]) <= 2 * _MOST_CELLS:
-            self.table = self._products_by_unit()
-        self.batch = _batch_size(_MOST_COUNTS, sample.units)
+        self.sample, self.basis = sample, sample.solution.basis
+        self.upper = tuple(places[:-1] for places in np.triu_indices(sample.solution.rank + 1))
+        small = sample.units * len(self.upper[0]) <= 2 * _MOST_CELLS
+        self.table = self._products_by_unit() if small else None
 
     def _products(self, rows: slice) -> Array:
         q = self.sample.matrix.take(rows).dot(self.basis)
@@ -217,16 +217,16 @@ class Pairs(Scheme):
         return products
 
     def _products_by_unit(self) -> Array:
-        matrix, _, codes, units, *_ = self.sample
+        codes, units = self.sample.codes, self.sample.units
         if codes is None:
             return self._products(slice(None))
         parts = (
             GroupSums(Matrix(self._products(rows)), np.ones(len(codes[rows])), codes[rows], units)
-            for rows in _pieces(matrix.n)
+            for rows in _pieces(len(codes))
         )
         return sum(parts, next(parts)).matrix().dense
 
-    def _sums(self, counts: Any) -> Array:
+    def _sums(self, counts: Counts) -> Array:
         """Each replicate's counts times the units' outer products."""
         codes, sums = self.sample.codes, np.zeros((len(counts), len(self.upper[0])))
         if self.table is not None:
@@ -238,15 +238,28 @@ class Pairs(Scheme):
             sums += weights.astype(float) @ self._products(rows).T
         return sums
 
-    def _solve_together(self, counts: Any) -> tuple[Array, Array]:
+    def solve(self, counts: Counts) -> tuple[Array, Array]:
         """δ and A⁻¹ for each replicate."""
-        rank, (i, j) = self.basis.shape[1], self.upper
+        rank, (i, j) = self.sample.solution.rank, self.upper
         cross = np.empty((len(counts), rank + 1, rank + 1))
         cross[:, i, j] = cross[:, j, i] = self._sums(counts)
         inverses: Any = np.linalg.inv(cross[:, :rank, :rank] + _RIDGE * np.eye(rank))
         return np.einsum("rij,rj->ri", inverses, cross[:, :rank, rank]), inverses
 
-    def _refit(self, counts: Any) -> tuple[Array, Array, Array]:
+
+class Pairs(Scheme):
+    """Units drawn with replacement, predictors and response together."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        rank = sample.solution.rank
+        self.products = _OuterProducts(sample) if rank <= _MOST_MULTIPLIED else None
+        if self.products:
+            self.batch = _batch_size(_MOST_COUNTS, sample.units)
+        else:
+            self.batch = _batch_size(_MOST_CELLS, max(sample.matrix.n, rank**2) * rank)
+
+    def _refit(self, counts: Counts) -> tuple[Array, Array, Array]:
         """One replicate by the ordinary solver: δ, its own basis, and β* − β̂."""
         sample, original = self.sample, self.sample.solution
         weights = sample.by_row(counts)
@@ -266,8 +279,8 @@ class Pairs(Scheme):
         sample = self.sample
         counts = draw_counts(rng, size, sample.units)
         moves, doubtful = np.empty((size, len(sample.loadings))), np.ones(size, bool)
-        if self.multiplied:
-            steps, inverses = self._solve_together(counts)
+        if self.products:
+            steps, inverses = self.products.solve(counts)
             moves, doubtful = steps @ sample.loadings.T, np.abs(inverses).max((1, 2)) > _DOUBTFUL
         std_errors = np.empty_like(moves)
         for place in range(size) if studentize else np.flatnonzero(doubtful).tolist():
