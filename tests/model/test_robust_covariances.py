@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.linalg import stacks
-from betahat.model.covariances import clustered, satterthwaite, serial
+from betahat.model.covariances import clustered, cr2, satterthwaite, serial
 
 KINDS = {
     "HC0": {"cov": "HC0"},
@@ -92,7 +92,7 @@ CLUB = {
 }
 
 
-@pytest.mark.parametrize("route", ["plain", "piled", "sparse", "loaded"])
+@pytest.mark.parametrize("route", ["plain", "piled", "tall", "sparse", "loaded"])
 @pytest.mark.parametrize(("factors", "weights"), CLUB)
 def test_cr2_matches_club_sandwich(factors, weights, route, block_rows, monkeypatch, tmp_path):
     if route == "piled":
@@ -100,6 +100,9 @@ def test_cr2_matches_club_sandwich(factors, weights, route, block_rows, monkeypa
         monkeypatch.setattr(stacks, "_PILE_CELLS", 0)
         monkeypatch.setattr(stacks, "STACK_CELLS", 1)
         monkeypatch.setattr(stacks, "_WIDE", 0)
+    if route == "tall":
+        block_rows(150)
+        monkeypatch.setattr(cr2, "_TALL", 0)
     if route == "sparse":
         monkeypatch.setattr(satterthwaite, "_SMALL_WORK", 0)
     formula = "y ~ x + z" + "".join(f" + factor({name})" for name in factors.split())
@@ -130,8 +133,10 @@ def cr2_by_definition(x, y, w, cluster):
 
 @pytest.mark.parametrize("outlier", [0, 3e4])
 @pytest.mark.parametrize("weights", [None, "w"])
-def test_cr2_with_many_small_clusters_follows_its_definition(weights, outlier):
-    data = panel(500).with_columns(firm=pl.col("t") // 2)
+@pytest.mark.parametrize("size", [2, 124])
+def test_cr2_with_small_or_tall_clusters_follows_its_definition(size, weights, outlier, block_rows):
+    block_rows(200)
+    data = panel(500).with_columns(firm=pl.col("t") // size)
     data = data.with_columns(data["x"].clone().scatter(0, outlier))
     fit = bh.lm("y ~ x + z", data, weights=weights, **KINDS["CR2"])
     x = np.column_stack([np.ones(500), data["x"], data["z"]])

@@ -1,6 +1,9 @@
-"""Sums of rows by group, which add over blocks."""
+"""A block's rows by group, and their sums, which add over blocks."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,6 +11,17 @@ from betahat.arrays import Array, Indices
 from betahat.linalg.matrix import Matrix
 
 _PENDING = 3
+
+
+def group_order(codes: Indices) -> Indices:
+    """The stable order of the codes. NumPy sorts in linear time those that fit in 16 bits."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+
+
+def by_group(block: Matrix, codes: Indices, count: int) -> Iterator[Matrix]:
+    """The rows of each of a few groups."""
+    ordered, ends = block.take(group_order(codes)), np.bincount(codes, minlength=count).cumsum()
+    return (ordered.take(slice(*edges)) for edges in pairwise([0, *ends.tolist()]))
 
 
 class GroupSums:

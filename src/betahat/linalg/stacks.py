@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
+from betahat.linalg.groups import by_group, group_order
 from betahat.linalg.matrix import Matrix, stack
 
 STACK_CELLS = 2**20
@@ -50,6 +52,27 @@ class Stack(NamedTuple):
         return Matrix(flat[:, :dense].T, np.arange(dense), sparse)
 
 
+@dataclass(frozen=True, eq=False)
+class GroupProducts:
+    """The cross-products of each of a few groups of dense rows. They add over blocks.
+
+    Where a block has many rows of each group, they are a cheaper way to `GroupRoots`' stacks.
+    """
+
+    cross: Array
+
+    @classmethod
+    def of(cls, block: Matrix, codes: Indices, count: int) -> GroupProducts:
+        return cls(np.array([rows.cross().dense for rows in by_group(block, codes, count)]))
+
+    def __add__(self, other: GroupProducts) -> GroupProducts:
+        return GroupProducts(self.cross + other.cross)
+
+    def stacks(self) -> Iterator[Stack]:
+        """Every group, with as many rows as columns."""
+        yield Stack(np.arange(len(self.cross)), _roots(self.cross), None)
+
+
 class GroupRoots:
     """For each group, a few rows with the cross-products of all its rows. They add over blocks.
 
@@ -81,7 +104,7 @@ class GroupRoots:
         """Every group, with no more rows than columns. This empties the pile."""
         codes = np.concatenate([codes for _, codes in self._parts]).astype(np.intp)
         pile, self._parts = stack([block for block, _ in self._parts]), []
-        order = np.argsort(codes, kind="stable")
+        order = group_order(codes)
         sizes = np.bincount(codes)
         starts = np.cumsum(sizes) - sizes
         used = np.zeros_like(sizes)
@@ -118,8 +141,9 @@ def _stacked(block: Matrix, groups: Indices, real: Mask, extra: int) -> Stack:
         places = np.full((len(groups), dense + extra), block.width - 1)
         places[:, :dense], places[owners, slots] = np.arange(dense), pairs % block.width
         if len(groups) == 1 and block.n > dense + len(pairs) == dense + extra > _WIDE:
+            # For a tall group of many levels, a QR would be dense.
             cross = block.cross().toarray()[np.ix_(places[0], places[0])]
-            return Stack(groups, _root(cross)[None], places)
+            return Stack(groups, _roots(cross[None]), places)
     rows = np.zeros((*real.shape, dense + extra))
     rows[group, row, :dense] = block.dense.T
     if block.sparse is not None:
@@ -129,9 +153,9 @@ def _stacked(block: Matrix, groups: Indices, real: Mask, extra: int) -> Stack:
     return Stack(groups, rows, places)
 
 
-def _root(cross: Array) -> Array:
-    """Rows with these cross-products. For a tall group of many levels, a QR would be dense."""
-    lengths = np.sqrt(cross.diagonal())
-    lengths[lengths == 0] = 1
-    squares, axes = np.linalg.eigh(cross / lengths / lengths[:, None])
-    return (axes * np.sqrt(np.maximum(squares, 0))).T * lengths
+def _roots(cross: Array) -> Array:
+    """For each of a stack of cross-products, rows that have them."""
+    lengths = np.sqrt(cross.diagonal(axis1=1, axis2=2))[:, None]
+    divisors = np.where(lengths > 0, lengths, 1)
+    squares, axes = np.linalg.eigh(cross / divisors / divisors.mT)
+    return axes.mT * np.sqrt(np.maximum(squares, 0))[:, :, None] * lengths

@@ -1,4 +1,4 @@
-"""The meat of CR1, for one clustering or two."""
+"""Whether clusters can be trusted, and the meat of CR1, for one clustering or two."""
 
 from __future__ import annotations
 
@@ -6,14 +6,33 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array, Indices
-from betahat.data.levels import UNSEEN, Levels
+from betahat.data.levels import UNSEEN, Levels, case_twins
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts
 from betahat.model.covariances.meat import Meat
 from betahat.model.rows import Batch
+from betahat.wording import listing
 
 _NEGATIVE = 1e-11
 _MOST_UNSETTLED = 2**20
+_FEW_CLUSTERS = 20
+
+
+def few_clusters(df: float) -> list[str]:
+    """A note if one is due, for errors on G − 1 degrees of freedom."""
+    if df + 1 >= _FEW_CLUSTERS:
+        return []
+    return [f"With only {df + 1:.0f} clusters, these intervals tend to be too narrow."]
+
+
+def twin_clusters(name: str, levels: Levels) -> list[str]:
+    """A warning if some clusters look like one, spelled in two ways."""
+    if not (twins := case_twins(levels)):
+        return []
+    return [
+        f"The clusters {listing(map(repr, twins), quote='')} of `{name}` differ only in "
+        "letter case, and are counted apart. If they are one, spell them alike."
+    ]
 
 
 def one_way(meat: Meat, name: str) -> Array:

@@ -11,6 +11,7 @@ many rows as it has columns, and no block is larger than that.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -18,54 +19,66 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import EPSILON, Array, Mask
-from betahat.data.parallel import thread_map
+from betahat.data.parallel import add, thread_map
 from betahat.data.summaries import Gathered
-from betahat.linalg.matrix import Matrix
+from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.rotation import Rotation
-from betahat.linalg.stacks import GroupRoots, Stack
+from betahat.linalg.stacks import GroupProducts, GroupRoots, Stack
 from betahat.model.covariances.meat import LEVERAGE_ONE, Meat
 from betahat.model.covariances.satterthwaite import ByCluster, Clusters
 from betahat.model.rows import Batch
 
 _SERIES_RADIUS = 0.05
 _HEAVY = 100.0
+# With this many rows of each cluster in a block, a call of BLAS for each is worth its overhead.
+_TALL = 32
 
 
 def bias_reduced(meat: Meat, name: str) -> tuple[Array, Array, ByCluster]:
     """The meat, the rows of leverage 1 (as columns), and the meat's own variability."""
-    rows = meat.rows
     rotation = meat.rotation()
+    roots, squares, alone = _condensed(meat, rotation, name)
+    lift, kernel, dense = _layout(rotation, squares)
+
+    def adjust(stack: Stack) -> tuple[Gathered[Clusters], CrossProducts, CrossProducts]:
+        clusters, heavy, scores = _adjusted(stack, kernel)
+        z = clusters.stack
+        product, mean = (z.matrix(each, dense, len(kernel)).cross() for each in (scores, z.rows))
+        return Gathered(_split(clusters, heavy)), product, mean
+
+    clusters, *products = functools.reduce(add, thread_map(adjust, roots))
+    total, mean = (lift.T @ each.toarray() @ lift for each in products)
+    return total, alone, ByCluster(mean, lift, kernel, dense, tuple(clusters))
+
+
+def _condensed(
+    meat: Meat, rotation: Rotation, name: str
+) -> tuple[Iterator[Stack], Array | None, Array]:
+    """In one pass: each cluster's [e Z] in few rows, XᵀW²X if weighted, and rows of leverage 1."""
+    rows, count = meat.rows, len(meat.rows.groups[name])
     # Rows that are decorrelated as well as weighted are taken as they come out of that.
     weighted = rows.framing.weights is not None and type(rows.first()).whiten is Batch.whiten
+    width = 1 + meat.solution.rank * (1 + weighted)
+    dense = rotation.dense_width == meat.solution.rank
+    tall = dense and min(rows.size, meat.n) >= count * max(width, _TALL)
 
-    def measure(batch: Batch) -> tuple[GroupRoots, Any, Gathered[Array]]:
-        x, residuals = meat.scores(batch)
+    def measure(batch: Batch) -> tuple[Any, list[CrossProducts], Gathered[Array]]:
+        (x, residuals), codes = meat.scores(batch), rows.group_codes(batch, name)
         q = rotation(x)
         leverage = np.einsum("ij,ij->j", q.dense, q.dense)
         if q.sparse is not None:
             leverage += (q.sparse * q.sparse).sum(axis=1)
         alone = x.take(np.flatnonzero(leverage > LEVERAGE_ONE)).dot(meat.solution.basis)
-        sides, squares = [q], 0
-        if weighted:
-            root = np.sqrt(batch.frame.weights)  # type: ignore[arg-type]
+        sides = [q]
+        if weighted and batch.frame.weights is not None:
+            root = np.sqrt(batch.frame.weights)
             sides, residuals = [q.scaled(1 / root), q.scaled(root)], residuals / root
-            squares = sides[1].cross()  # type: ignore[assignment]
         z = _side_by_side(sides, residuals)
-        return GroupRoots(z, rows.group_codes(batch, name)), squares, Gathered([alone])
+        groups = GroupProducts.of(z, codes, count) if tall else GroupRoots(z, codes)
+        return groups, [side.cross() for side in sides[1:]], Gathered([alone])
 
-    roots, squares, alone = rows.reduce(measure)
-    lift, kernel, dense = _layout(rotation, squares.toarray() if weighted else None)
-
-    def adjust(stack: Stack) -> tuple[list[Clusters], Any, Any]:
-        clusters, heavy, scores = _adjusted(stack, kernel)
-        z = clusters.stack
-        product, mean = (z.matrix(each, dense, len(kernel)).cross() for each in (scores, z.rows))
-        return list(_split(clusters, heavy)), product, mean
-
-    stacks, products, means = zip(*thread_map(adjust, roots.stacks()), strict=True)
-    total, mean = (lift.T @ sum(part[1:], part[0]).toarray() @ lift for part in (products, means))
-    clusters = tuple(each for part in stacks for each in part)
-    return total, np.hstack(alone), ByCluster(mean, lift, kernel, dense, clusters)
+    groups, squares, alone = rows.reduce(measure)
+    return groups.stacks(), squares[0].toarray() if squares else None, np.hstack(alone)
 
 
 def _side_by_side(sides: list[Matrix], residuals: Array) -> Matrix:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices
 from betahat.linalg.factor import FAST_AMPLIFICATION
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.rotation import Rotation
@@ -27,6 +27,19 @@ def least_squares_scores(solution: Solution) -> Scores:
         return whitened, whitened.dot(-solution.theta)
 
     return scores
+
+
+def residual_room(leverage: Array) -> tuple[Array, Indices]:
+    """1 − h, and the rows of leverage 1. For those it is infinite, so that dividing drops them."""
+    room, pinned = 1 - leverage, np.flatnonzero(leverage > LEVERAGE_ONE)
+    room[pinned] = np.inf
+    return room, pinned
+
+
+def square_root(meat: Array) -> Array:
+    """L with LLᵀ = `meat`, which may be singular."""
+    variances, axes = np.linalg.eigh(meat)
+    return axes * np.sqrt(np.maximum(variances, 0))
 
 
 class Meat:
@@ -71,5 +84,4 @@ class Meat:
 
     def root(self, meat: Array) -> Array:
         """A square root of the meat, in the response's units."""
-        variances, axes = np.linalg.eigh(meat)
-        return axes * (self.unit * np.sqrt(np.maximum(variances, 0)))
+        return self.unit * square_root(meat)

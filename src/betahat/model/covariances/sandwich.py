@@ -10,18 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.levels import case_twins
 from betahat.data.source import Source, as_names
 from betahat.data.summaries import Gathered
 from betahat.errors import BetahatError, check_choice, check_count, warn
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import CrossProducts
 from betahat.linalg.solution import Solution
-from betahat.model.covariances.clustered import one_way, two_way, without_negative_part
+from betahat.model.covariances.clustered import (
+    few_clusters,
+    one_way,
+    twin_clusters,
+    two_way,
+    without_negative_part,
+)
 from betahat.model.covariances.covariance import Covariance, SmallSample
 from betahat.model.covariances.cr2 import bias_reduced
-from betahat.model.covariances.meat import LEVERAGE_ONE, Meat, Scores, least_squares_scores
-from betahat.model.covariances.scarcity import few_clusters
+from betahat.model.covariances.meat import Meat, Scores, least_squares_scores, residual_room
 from betahat.model.covariances.serial import default_lags, newey_west
 from betahat.model.rows import Batch, Rows
 from betahat.wording import counted, listing
@@ -133,11 +137,7 @@ def _check_clusters(rows: Rows, name: str) -> Iterator[str]:
             f"`{name}` is {levels.labels[0]!r} in every row used, and clustered errors need more "
             'than one cluster. Cluster by another column, or use cov="HC3".'
         )
-    if twins := case_twins(levels):
-        note = (
-            f"The clusters {listing(map(repr, twins), quote='')} of `{name}` differ only in "
-            "letter case, and are counted apart. If they are one, spell them alike."
-        )
+    for note in twin_clusters(name, levels):
         warn(note)
         yield note
 
@@ -151,10 +151,9 @@ def _heteroskedastic(meat: Meat, kind: str) -> Covariance:
         x, residuals = meat.scores(batch)
         alone: Gathered[Array] = Gathered()
         if leverage:
-            room = 1 - leverage(x)
-            if (pinned := np.flatnonzero(room < 1 - LEVERAGE_ONE)).size:
+            room, pinned = residual_room(leverage(x))
+            if pinned.size:
                 alone.append(x.take(pinned).dot(basis))
-                room[pinned] = np.inf
             residuals /= np.sqrt(room) if kind == "HC2" else room
         return meat.steady(x).scaled(residuals).cross(), alone
 

@@ -19,8 +19,8 @@ from betahat.formula.syntax import column_node
 from betahat.formula.terms import Formula, Term, term_name
 from betahat.linalg.factor import Factor, refactor
 from betahat.linalg.solution import Solution
+from betahat.model.covariances.clustered import few_clusters
 from betahat.model.covariances.sandwich import Errors
-from betahat.model.covariances.scarcity import few_clusters
 from betahat.model.fit import Fit, Recipe
 from betahat.model.instrumental import diagnostics as iv_diagnostics
 from betahat.model.instrumental.diagnostics import Intervals

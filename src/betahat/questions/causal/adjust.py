@@ -19,8 +19,8 @@ from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, Term, term_name
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution, solve
+from betahat.model.covariances.clustered import few_clusters
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
-from betahat.model.covariances.scarcity import few_clusters
 from betahat.model.lm import least_squares
 from betahat.model.prepare import column_or_expression, expand_on, prepare, reading_notes
 from betahat.model.rows import Batch, Rows

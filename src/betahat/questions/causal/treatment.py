@@ -16,7 +16,7 @@ from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.display import Section
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction, warn
-from betahat.model.covariances.scarcity import few_clusters
+from betahat.model.covariances.clustered import few_clusters
 from betahat.model.prepare import reading_notes
 from betahat.questions.causal import balance, estimators
 from betahat.questions.causal.arms import Sample, read_arms
