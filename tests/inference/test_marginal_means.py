@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.inference.marginal.cells import cell_columns
 from betahat.inference.marginal.grid import reference_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
@@ -220,8 +221,9 @@ def test_a_loaded_fit_answers_unless_rows_are_needed(birds, tmp_path):
 def test_the_grid_lists_its_cells_first_axis_fastest(birds):
     fit = bh.lm("y ~ x * sex", birds)
     grid = reference_grid(fit, ["x", "sex"], at={"x": [180, 200]})
-    assert grid.cells.rows() == [(180, "female"), (200, "female"), (180, "male"), (200, "male")]
-    assert_allclose(fit.combine(grid.rows()).estimate, fit.predict(grid.cells).table["estimate"])
+    cells = cell_columns(grid.axes)
+    assert cells.rows() == [(180, "female"), (200, "female"), (180, "male"), (200, "male")]
+    assert_allclose(fit.combine(grid.rows()).estimate, fit.predict(cells).table["estimate"])
 
 
 def test_tukeys_intervals_cover_as_a_family():

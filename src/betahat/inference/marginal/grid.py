@@ -1,7 +1,7 @@
 """The reference grid (Searle, Speed and Milliken 1980), as rows for `Fit.combine`.
 
     grid = reference_grid(fit, ["TV", "region"], at={"TV": [0, 100, 200]})
-    fit.combine(grid.rows())  # a mean for each of grid.cells
+    fit.combine(grid.rows())  # a mean for each combination of grid.axes
 
 A term's columns depend only on that term's own predictors, so each term is averaged over its own
 small grid. The cost is the sum of those, and not the product of every factor's levels.
@@ -15,7 +15,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Labels
@@ -23,7 +22,7 @@ from betahat.data.levels import UNSEEN
 from betahat.errors import BetahatError, check_choice
 from betahat.formula.syntax import Node
 from betahat.inference.marginal.axes import Axis, Predictors
-from betahat.inference.marginal.cells import cell_columns, crossed, flat_index
+from betahat.inference.marginal.cells import crossed, flat_index
 from betahat.inference.marginal.hierarchy import Nest, find_nests
 from betahat.inference.marginal.points import derivative, encode, to_matrix
 from betahat.linalg.groups import GroupSums
@@ -130,11 +129,6 @@ class Grid:
     def places(self) -> Indices:
         """For each axis, the place of each cell among its values."""
         return crossed([axis.size for axis in self.axes])
-
-    @property
-    def cells(self) -> pl.DataFrame:
-        """A row for each cell and a column for each axis: text for a factor, or else numbers."""
-        return cell_columns([axis._replace(kind="number") for axis in self.axes])
 
     def rows(self) -> Array:
         """A shifted row of [X y] for each cell, whose value is the mean response there."""
