@@ -37,9 +37,9 @@ from .questions.optimizing.optimize import optimize as optimize
 from .questions.what_if import what_if as what_if
 from .results import Result as Result
 from .results import Test as Test
-from .selection.penalized import elastic_net as elastic_net
-from .selection.penalized import lasso as lasso
-from .selection.penalized import ridge as ridge
+from .selection.penalized.fitting import elastic_net as elastic_net
+from .selection.penalized.fitting import lasso as lasso
+from .selection.penalized.fitting import ridge as ridge
 from .selection.ranking import rank as rank
 from .selection.scoring import score as score
 from .selection.stepwise import stepwise as stepwise

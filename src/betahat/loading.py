@@ -11,9 +11,9 @@ from betahat.model.saved import Saved, read_document, require
 # For each kind of model, the module whose `from_saved` builds it. Only that one is imported.
 _MODULES = {
     "lm": "betahat.model.storage",
-    "gls": "betahat.model.generalized.gls",
+    "gls": "betahat.model.generalized.fit",
     "iv": "betahat.model.instrumental.iv",
-    "penalized": "betahat.selection.path",
+    "penalized": "betahat.selection.penalized.storage",
 }
 
 

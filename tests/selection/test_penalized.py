@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import betahat as bh
-from betahat.linalg import elastic, standardized
-from betahat.selection import penalized, training
+from betahat.linalg import elastic, ridge, standardized
+from betahat.selection.penalized import fitting, solving, training
 
 FORMULA = "sales ~ TV * radio + newspaper + region"
 LAMBDAS = [1, 0.1, 0.01]
@@ -24,7 +24,7 @@ def ads(marketing):
 def route(request, monkeypatch):
     """Run a test on the cross-products and again on the rows."""
     if request.param == "rows":
-        monkeypatch.setattr(penalized, "training", training._from_rows)
+        monkeypatch.setattr(fitting, "training", training._from_rows)
 
 
 def table(x, y, **others):
@@ -168,7 +168,7 @@ def test_blocks_threads_and_streams_change_nothing(penguins, block_rows, streame
         path = bh.lasso(formula, data, **options)
         assert_allclose(path.table["cv_mse"], whole.table["cv_mse"], rtol=1e-8)
         assert_allclose(path.predict().table["estimate"], whole.predict().table["estimate"])
-    monkeypatch.setattr(penalized, "training", training._from_rows)
+    monkeypatch.setattr(fitting, "training", training._from_rows)
     assert_allclose(bh.lasso(formula, penguins, **options).coefs, whole.coefs, atol=1e-5)
     assert "Dropped" in whole.notes[-1]
 
@@ -250,9 +250,38 @@ def test_ridge_on_nearly_dependent_columns(n, p, noise, penalty):
     assert_allclose(path.standardized[0], exact, atol=1e-5 * np.abs(exact).max())
 
 
-def test_ridge_refuses_a_penalty_too_small_for_the_cross_products():
-    with pytest.raises(bh.BetahatError, match="optimality conditions"):
-        bh.ridge("y ~ .", table(*nearly_dependent(80, 30, 1e-8)), lambdas=0, folds=None)
+@pytest.mark.filterwarnings("ignore:At the smallest")
+@pytest.mark.parametrize("noise", [1e-5, 1e-6, 1e-8])
+@pytest.mark.parametrize("intercept", [0, 1])
+def test_ridge_keeps_the_digits_that_cross_products_lose(noise, intercept, route, block_rows):
+    x, y = nearly_dependent(120, 10, noise)
+    others = {"w": 1 + np.arange(120) % 3, "fold": np.arange(120) % 4, "g": np.arange(120) // 8}
+    data, formula = table(x + 5, y, **others), f"y ~ {intercept} + factor(g) + . - fold - g"
+    fit = bh.lm(formula, data, weights="w")
+    block_rows(50)
+    path = bh.ridge(formula, data, weights="w", lambdas=[1, 0], folds="fold")
+    alone = bh.ridge(formula, data, weights="w", lambdas=1, folds="fold")
+    assert_allclose(path.coefs[0], alone.coefs[0], rtol=1e-8)
+    assert_allclose(
+        path.table["cv_mse"], [alone.table["cv_mse"][0], bh.cv(fit, folds="fold").mse], rtol=1e-5
+    )
+    for coef in (path.coef_at(0), alone.coef_at(0)):
+        assert {name: coef[name] for name in fit.coef} == pytest.approx(fit.coef, rel=1e-5)
+
+
+def test_ridge_without_a_penalty_shares_a_repeated_columns_effect(ads):
+    path = bh.ridge("sales ~ TV + I(TV + 1e9)", ads, lambdas=0, folds=None)
+    assert_allclose(path.coefs[0, 1:], bh.lm("sales ~ TV", ads).coef["TV"] / 2, rtol=1e-7)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 33, 64, 101, 130])
+def test_banded_solutions_are_those_of_a_direct_solve_and_can_be_stopped(size):
+    z, pauses = sample(2 * size, size)[0], []
+    matrix, b, penalties = z.T @ z, z[0], np.array([10, 0.1, 0])
+    expected = [np.linalg.solve(matrix + each * np.eye(size), b) for each in penalties]
+    found = ridge.shifted_solutions(matrix, b, penalties, lambda: pauses.append(1))
+    assert_allclose(found, expected, atol=1e-12)
+    assert len(pauses) > min(size, 16)
 
 
 def test_score_names_an_option_that_a_path_lacks(ads):
@@ -261,7 +290,7 @@ def test_score_names_an_option_that_a_path_lacks(ads):
 
 
 def test_an_interrupt_stops_the_other_threads():
-    with pytest.raises(KeyboardInterrupt), penalized._shared_progress(10) as advance:
+    with pytest.raises(KeyboardInterrupt), solving._shared_progress(10) as advance:
         worker = threading.Thread(target=advance, args=[1])
         worker.start()
         worker.join()

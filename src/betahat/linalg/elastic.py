@@ -20,7 +20,7 @@ from betahat.linalg.standardized import Problem
 
 # The optimality conditions hold to this share of the response's standard deviation, or to a
 # millionth of the penalty if that is less, unless rounding allows no better.
-TOLERANCE = 1e-10
+_TOLERANCE = 1e-10
 _OF_PENALTY = 1e-6
 _ROUNDING = 2e-14
 _FEWEST_CANDIDATES = 128
@@ -46,7 +46,7 @@ def elastic_path(
     `advance` is called often, with the number of λ finished. It may raise to stop the work.
     """
     if not l1_ratio:
-        betas = _ridge(problem, penalties)
+        betas = problem.ridge(penalties, lambda: advance(0))
         advance(len(penalties))
         return betas
     solver = _Solver(problem, advance)
@@ -57,23 +57,6 @@ def elastic_path(
         beta[:] = solver.beta
         advance(1)
     return betas
-
-
-def _ridge(problem: Problem, penalties: Array) -> Array:
-    """The closed form, by the first method that meets the conditions Zᵀ(y − Zβ) = λβ."""
-    for betas in problem.ridges(penalties):
-        breaches = np.abs(problem.slopes(betas) - penalties[:, None] * betas).max(axis=1)
-        met = breaches <= TOLERANCE * problem.response**0.5 + _rounding(problem, betas)
-        if met.all():
-            return betas
-    raise ConvergenceError(float(penalties[met.argmin()]))
-
-
-def _rounding(problem: Problem, betas: Array) -> Array:
-    """The rounding error in Zᵀ(y − Zβ), for β or for each row of it."""
-    largest = problem.diagonal.max()
-    size = (problem.response * largest) ** 0.5 + largest * np.abs(betas).sum(axis=-1)
-    return np.asarray(_ROUNDING * size)
 
 
 class _Solver:
@@ -114,10 +97,13 @@ class _Solver:
         return found
 
     def _tolerance(self) -> float:
-        wanted = min(TOLERANCE * self._problem.response**0.5, _OF_PENALTY * self._l1)
-        return float(wanted + _rounding(self._problem, self.beta))
+        """The breach of the conditions that is allowed, with the rounding error in Zᵀ(y − Zβ)."""
+        spread, largest = self._problem.response**0.5, self._problem.diagonal.max()
+        rounding = _ROUNDING * (spread * largest**0.5 + largest * np.abs(self.beta).sum())
+        return float(min(_TOLERANCE * spread, _OF_PENALTY * self._l1) + rounding)
 
     def _solve_among(self, candidates: Indices) -> bool:
+        """Meet the conditions on these columns, by the cheapest method that has not been spent."""
         problem, l1, l2 = self._problem, self._l1, self._l2
         shared = (problem.matrix, problem.crossed, self._state, self.beta, candidates, l1, l2)
         width = len(self._state)
@@ -184,9 +170,8 @@ class _Solver:
                 beta = coefficients(pulls + change)
                 signed = beta != 0
                 slope = active @ (y - beta @ z) - l2 * beta[signed] - l1 * np.sign(beta[signed])
-                beta[signed] += (
-                    slope - active @ np.linalg.solve(hessian, slope @ active) / l2
-                ) / l2
+                absorbed = active @ np.linalg.solve(hessian, slope @ active) / l2
+                beta[signed] += (slope - absorbed) / l2
                 break
             low, high = 0.0, 1.0
             for _ in range(_BISECTIONS):

@@ -63,5 +63,10 @@ class Reduced(NamedTuple):
         return theta
 
 
+def stacked(*parts: Array) -> Array:
+    """Rows that stand for all of these: the R of Householder's QR, which decides no rank."""
+    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+
+
 def _unmoved(shift: Shift) -> Shift:
     return shift._replace(by=np.zeros_like(shift.by))

@@ -6,16 +6,16 @@ a mean squared error. A constant column is all zeros.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import EPSILON, Array, Indices
+from betahat.linalg.ridge import IllConditionedError, Pause, shifted_solutions, singular_solutions
 
 # A variance that is this small a share of a mean square was lost in the subtraction.
 _CANCELLED = 1e-13
-_LEAST_SINGULAR = 1e-12
 _SINGLE_EPSILON = 2.0**-23
 _CELLS_AT_ONCE = 2**18
 
@@ -91,15 +91,14 @@ class CrossProblem:
         return np.abs(state)
 
     def gram(self, columns: Indices) -> Array:
+        """ZᵀZ for some columns, as a new array."""
         return self.matrix[np.ix_(columns, columns)]
 
-    def slopes(self, betas: Array) -> Array:
-        """Zᵀ(y − Zβ) for each row β."""
-        return self.target - betas @ self.matrix
-
-    def ridges(self, penalties: Array) -> Iterator[Array]:
-        """(ZᵀZ + λI)⁻¹Zᵀy for each λ, by each method in turn, cheapest first."""
-        yield _shifted_solutions(self.matrix, self.target, penalties) * (self.diagonal > 0)
+    def ridge(self, penalties: Array, pause: Pause) -> Array:
+        """(ZᵀZ + λI)⁻¹Zᵀy for each λ. It raises `IllConditionedError` if that needs the rows."""
+        betas, used = np.zeros((len(penalties), len(self.target))), np.flatnonzero(self.diagonal)
+        betas[:, used] = shifted_solutions(self.gram(used), self.target[used], penalties, pause)
+        return betas
 
 
 class Columns:
@@ -169,44 +168,37 @@ class RowProblem:
 
     def _parts(self) -> Iterator[Array]:
         """Zᵀ, a few columns at a time."""
-        step = max(_CELLS_AT_ONCE // len(self._rows), 256)
+        step = _step(len(self._rows))
         return (self._columns(slice(j, j + step)) for j in range(0, len(self._x), step))
 
-    def slopes(self, betas: Array) -> Array:
-        residuals, start = np.tile(self.target, (len(betas), 1)), 0
-        for z in self._parts():
-            residuals -= betas[:, start : start + len(z)] @ z
-            start += len(z)
-        return np.hstack([residuals @ z.T for z in self._parts()])
-
-    def ridges(self, penalties: Array) -> Iterator[Array]:
-        """From the smaller of ZᵀZ and ZZᵀ; then by the SVD, which squares no condition number."""
-        if len(self._x) < len(self._rows):
-            z = self._columns(slice(None))
-            yield from CrossProblem(z @ z.T, z @ self.target, self.response).ridges(penalties)
-        else:
-            kernel = np.zeros((len(self._rows),) * 2)
-            for z in self._parts():
-                kernel += z.T @ z
-            duals = _shifted_solutions(kernel, self.target, penalties)
-            yield np.hstack([duals @ z.T for z in self._parts()])
-        v, values, u = np.linalg.svd(self._columns(slice(None)), full_matrices=False)
-        kept = values > _LEAST_SINGULAR * values[0]
-        v, values, effects = v[:, kept], values[kept], u[kept] @ self.target
-        yield (effects * values / np.add.outer(penalties, values**2)) @ v.T * (self.diagonal > 0)
+    def ridge(self, penalties: Array, pause: Pause) -> Array:
+        """From the smaller of ZᵀZ and ZZᵀ or, if that is too ill conditioned, from Z itself."""
+        try:
+            if len(self._x) < len(self._rows):
+                z = self._columns(slice(None))
+                parts = np.array_split(z.T, len(self._rows) // _step(len(z)) + 1)
+                crossed = CrossProblem(_cross(parts, len(z), pause), z @ self.target, self.response)
+                return crossed.ridge(penalties, pause)
+            kernel = _cross(self._parts(), len(self._rows), pause)
+            duals = shifted_solutions(kernel, self.target, penalties, pause)
+            return np.hstack([duals @ z.T for z in self._parts()])
+        except IllConditionedError:
+            betas = singular_solutions(self._columns(slice(None)), self.target, penalties)
+            return betas * (self.diagonal > 0)
 
 
 Problem = CrossProblem | RowProblem
 
 
-def _shifted_solutions(matrix: Array, b: Array, penalties: Array) -> Array:
-    """(M + λI)⁻¹b for each λ, leaving out what is only rounding error.
+def _step(length: int) -> int:
+    """How many vectors of this length to take at once."""
+    return max(_CELLS_AT_ONCE // length, 256)
 
-    A direction whose eigenvalue is lost in rounding still counts, if neither b nor λ is lost too.
-    """
-    values, vectors = np.linalg.eigh(matrix)
-    effects, noise = b @ vectors, 16 * EPSILON * max(values[-1], 0)
-    null = values <= noise
-    effects[null & (np.abs(effects) <= _CANCELLED * np.linalg.norm(b))] = 0
-    shifted = np.add.outer(penalties, values * ~null)
-    return (effects / np.where(shifted > noise, shifted, np.inf)) @ vectors.T
+
+def _cross(parts: Iterable[Array], width: int, pause: Pause) -> Array:
+    """AᵀA, from the rows of A in parts."""
+    total = np.zeros((width, width))
+    for part in parts:
+        pause()
+        total += part.T @ part
+    return total

@@ -13,7 +13,7 @@ from betahat.errors import BetahatError
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.factor import factorize
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.reduced import Reduced
+from betahat.linalg.reduced import Reduced, stacked
 from betahat.model.frame import Census
 from betahat.model.lm import least_squares
 from betahat.model.response import ResponseScale
@@ -86,8 +86,8 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
 
     @cache
     def factors() -> list[list[Array]]:
-        parts, _ = per_fold(folds, lambda part: _stacked(part.dense.T), _stacked)
-        return [list(all_but_each(repeat, _stacked)) for repeat in parts]
+        parts, _ = per_fold(folds, lambda part: stacked(part.dense.T), stacked)
+        return [list(all_but_each(repeat, stacked)) for repeat in parts]
 
     def blocks(repeat: int, fold: int, measure: Callable[[Matrix], T]) -> T:
         if isinstance(rows.design.dense_at, slice):
@@ -107,10 +107,6 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
                 factor, _ = factorize(cross.toarray(), training, rows.shift)
                 n = folds.n - int(sizes[repeat, fold])
                 yield (repeat, fold), Reduced.of(factor, rows.shift, n, training)
-
-
-def _stacked(*parts: Array) -> Array:
-    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
 
 
 class Losses(NamedTuple):

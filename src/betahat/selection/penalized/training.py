@@ -12,13 +12,16 @@ from betahat.arrays import Array, Indices
 from betahat.data.parallel import add
 from betahat.errors import BetahatError
 from betahat.formula.design import MOST_COLUMNS
-from betahat.linalg.matrix import CrossProducts, stack
+from betahat.linalg.factor import refactor
+from betahat.linalg.groups import GroupSums
+from betahat.linalg.matrix import CrossProducts, Matrix, stack
+from betahat.linalg.reduced import stacked
 from betahat.linalg.standardized import Columns, CrossProblem, Problem, RowProblem, Scaling
 from betahat.model.frame import Census
 from betahat.model.rows import Batch, Rows
-from betahat.selection.folds import Folds, all_but_each, fold_products
+from betahat.selection.folds import Folds, all_but_each, fold_products, per_fold
 
-MOST_CELLS = 2**29
+_MOST_CELLS = 2**29
 _FEW_CELLS = 2**24
 _MOST_SQUARES = 1e200
 
@@ -62,12 +65,16 @@ def training(rows: Rows, folds: Folds | None) -> Training:
         cells = (folds.count if folds else 1) * rows.design.dense_width * width
         if cells <= max(n * width, _FEW_CELLS):
             return _from_products(rows, folds)
-    if n is not None and n * width > MOST_CELLS:
+    _check_room(n or 0, width)
+    return _from_rows(rows, folds)
+
+
+def _check_room(n: int, width: int) -> None:
+    if n * width > _MOST_CELLS:
         raise BetahatError(
-            f"{n:,} rows of {width - 1:,} columns would need over {MOST_CELLS * 8 // 2**30} GB "
+            f"{n:,} rows of {width - 1:,} columns would need over {_MOST_CELLS * 8 // 2**30} GB "
             "in this form. Use fewer columns, levels or folds, or a sample of the rows."
         )
-    return _from_rows(rows, folds)
 
 
 def _weights(batch: Batch) -> Array:
@@ -98,7 +105,7 @@ def _from_products(rows: Rows, folds: Folds | None) -> Training:
         sums = np.array([_first_row(cross) for cross in products])
         weights = sums[:, 0]
     else:
-        sums, weights = rows.reduce(partial(_column_sums, folds))
+        sums, weights = _column_sums(rows, folds)
 
     def problem(cross: CrossProducts, sums: Array, weight: float) -> tuple[Problem, Scaling]:
         moments = cross.toarray() / weight
@@ -125,10 +132,59 @@ def _first_row(cross: CrossProducts) -> Array:
     return sums
 
 
-def _column_sums(folds: Folds | None, batch: Batch) -> tuple[Array, Array]:
-    members = _fold_numbers(batch, folds) == np.arange(folds.count if folds else 1)[:, None]
-    weights = members * _weights(batch)
-    return batch.matrix.transposed_dot(weights).T, weights.sum(axis=1)
+def _column_sums(rows: Rows, folds: Folds | None) -> tuple[Array, Array]:
+    """Each fold's weighted sums of the columns, and its weight."""
+    count = folds.count if folds else 1
+
+    def measure(batch: Batch) -> tuple[GroupSums, Array]:
+        numbers, weights = _fold_numbers(batch, folds), _weights(batch)
+        totals = np.bincount(numbers, weights, count).astype(float)
+        return GroupSums(batch.matrix, weights, numbers, count), totals
+
+    sums, weights = rows.reduce(measure)
+    return sums.matrix().toarray().T, weights
+
+
+def from_factors(rows: Rows, folds: Folds | None) -> Training:
+    """Each fold's triangular factor stands for its rows, with the digits that products lose."""
+
+    def factor(part: Matrix) -> Array:
+        return stacked(part.toarray().T)
+
+    if folds is None:
+        whole, census = rows.reduce(
+            lambda batch: (factor(batch.whitened()), batch.frame.census),
+            lambda a, b: (stacked(a[0], b[0]), a[1] + b[1]),
+        )
+        factors = [whole]
+    else:
+        width = len(rows.design.names) + 1
+        _check_room(min(folds.n, folds.count * width), width)
+        (factors,), census = per_fold(folds, factor, stacked)
+    sums, weights = _column_sums(rows, folds)
+
+    def problem(r: Array, sums: Array, weight: float) -> tuple[Problem, Scaling]:
+        r = refactor(r, rows.shift).r / weight**0.5  # a column is aliased here if it is in `lm`
+        scaling = _scaling(rows, sums / weight, np.einsum("ij,ij->j", r, r))
+        centred = r[int(scaling.intercept) :]  # only the intercept's row holds the means
+        no_center = scaling._replace(center=np.zeros(len(r)))
+        return RowProblem(Columns(centred.T), np.ones(len(centred)), no_center), scaling
+
+    def errors(r: Array, thetas: Array) -> Array:
+        return np.asarray(np.square(thetas @ r.T).sum(axis=1))
+
+    totals = zip(
+        all_but_each(factors, stacked),
+        all_but_each([*zip(sums, weights, strict=True)]),
+        strict=True,
+    )
+    splits = (
+        Split(partial(problem, others, *moments), partial(errors, own))
+        for own, (others, moments) in zip(factors if folds else (), totals, strict=False)
+    )
+    return Training(
+        *problem(stacked(*factors), sums.sum(axis=0), weights.sum()), splits, weights, census
+    )
 
 
 def _from_rows(rows: Rows, folds: Folds | None) -> Training:

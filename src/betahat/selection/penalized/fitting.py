@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -14,22 +11,19 @@ import numpy as np
 
 from betahat.arrays import Array, frozen
 from betahat.data.opening import Data
-from betahat.data.parallel import thread_map
 from betahat.errors import BetahatError, check_count, warn
-from betahat.linalg.elastic import ConvergenceError, elastic_path
 from betahat.linalg.shift import Shift
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Rows
-from betahat.progress import progress
-from betahat.selection.folds import Folds, fold_columns, make_folds, pooled_error
-from betahat.selection.path import (
+from betahat.selection.folds import fold_columns, make_folds
+from betahat.selection.penalized.path import (
     MOST_COEFFICIENTS,
     MOST_PENALIZED_COLUMNS,
     PenaltyPath,
-    Validation,
 )
-from betahat.selection.training import Split, Training, training
-from betahat.wording import amount, listing
+from betahat.selection.penalized.solving import solve
+from betahat.selection.penalized.training import Training, training
+from betahat.wording import listing
 
 Lambdas = float | Sequence[float] | Array | None
 
@@ -101,11 +95,8 @@ def elastic_net(
         subset: A condition on the rows.
         seed: The seed of the random folds.
     """
-    if (
-        isinstance(l1_ratio, bool)
-        or not isinstance(l1_ratio, Real)
-        or not 0 <= float(l1_ratio) <= 1
-    ):
+    is_number = isinstance(l1_ratio, Real) and not isinstance(l1_ratio, bool)
+    if not (is_number and 0 <= l1_ratio <= 1):
         raise BetahatError(f"`l1_ratio` must be from 0 (ridge) to 1 (lasso), not {l1_ratio!r}.")
     ratio = float(l1_ratio)
     return _fit(formula, data, ratio, lambdas, n_lambdas, folds, group, weights, subset, seed)
@@ -125,9 +116,8 @@ def _fit(
 ) -> PenaltyPath:
     given = None if lambdas is None else _checked(lambdas)
     count = check_count("n_lambdas", n_lambdas, 2) if given is None else len(given)
-    groups = fold_columns(folds, group)
-    options: dict[str, Any] = {"weights": weights, "subset": subset, "groups": groups}
-    rows = prepare(formula, data, most_columns=MOST_PENALIZED_COLUMNS + 1, **options)
+    groups, most = fold_columns(folds, group), MOST_PENALIZED_COLUMNS + 1
+    rows = prepare(formula, data, weights=weights, subset=subset, groups=groups, most_columns=most)
     design = rows.design
     if not design.terms:
         raise BetahatError("The formula has nothing to penalise. Add predictors, or use `lm`.")
@@ -139,9 +129,10 @@ def _fit(
     if not design.formula.intercept:  # indicators that sum to one cannot absorb a shift unpenalised
         rows = replace(rows, shift=Shift.of(np.zeros(len(rows.shift.by)), design.anchor))
     dealt = None if folds is None else make_folds(rows, folds, group=group, seed=seed)
-    sets = training(dealt.rows if dealt else rows, dealt)
+    read = dealt.rows if dealt else rows
+    sets = training(read, dealt)
     penalties = _default_lambdas(sets, l1_ratio, count) if given is None else given
-    thetas, validation = _solve(sets, dealt, penalties, l1_ratio)
+    thetas, validation = solve(read, sets, dealt, penalties, l1_ratio)
     record, warnings = reading_notes(rows)
     warnings += _warnings(rows, sets, thetas)
     for warning in warnings:
@@ -159,11 +150,6 @@ def _fit(
         (*warnings, *record, *sets.census.notes()),
         rows,
     )
-
-
-def solve_at(rows: Rows, penalty: float, l1_ratio: float) -> Array:
-    """θ at one more λ."""
-    return _solve(training(rows, None), None, np.array([penalty]), l1_ratio)[0][0]
 
 
 def _checked(lambdas: Any) -> Array:
@@ -194,50 +180,6 @@ def _default_lambdas(sets: Training, l1_ratio: float, count: int) -> Array:
         return np.geomspace(1e3 * max(p / n, 1), depth / 10, count)
     entry = problem.entry() or 1.0
     return np.geomspace(entry / l1_ratio, depth * entry / max(1, entry * (1 - l1_ratio)), count)
-
-
-def _solve(
-    sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float
-) -> tuple[Array, Validation | None]:
-    """The path of all the rows and that of each split, side by side on threads."""
-    whole = Split(lambda: (sets.problem, sets.scaling), lambda thetas: thetas)
-    with _shared_progress(len(penalties) * (1 + (folds.count if folds else 0))) as advance:
-
-        def run(split: Split) -> Array:
-            problem, scaling = split.train()
-            return split.errors(scaling.thetas(elastic_path(problem, penalties, l1_ratio, advance)))
-
-        try:
-            thetas, *errors = thread_map(run, itertools.chain([whole], sets.splits))
-        except ConvergenceError as error:
-            raise BetahatError(
-                f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
-                "the columns are too nearly dependent. Use larger `lambdas`, or `lm` for λ = 0."
-            ) from None
-    if folds is None:
-        return thetas, None
-    mse, std_error = pooled_error(np.array([errors]), sets.weights[None, :, None])
-    return thetas, Validation(folds.description, frozen(mse), frozen(std_error))
-
-
-@contextmanager
-def _shared_progress(total: int) -> Iterator[Callable[[float], None]]:
-    """A bar for several threads. Once the caller has left, as on Ctrl-C, advancing stops them."""
-    lock, left = threading.Lock(), threading.Event()
-
-    def advance(steps: float) -> None:
-        with lock:
-            if left.is_set():
-                raise KeyboardInterrupt
-            if steps:
-                show(steps)
-
-    with progress("Fitting the path", total) as show:
-        try:
-            yield advance
-        finally:
-            with lock:
-                left.set()
 
 
 def _warnings(rows: Rows, sets: Training, thetas: Array) -> Iterator[str]:

@@ -1,0 +1,81 @@
+"""The path of all the rows and that of each training set, side by side on threads."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, frozen
+from betahat.data.parallel import thread_map
+from betahat.errors import BetahatError
+from betahat.linalg.elastic import ConvergenceError, elastic_path
+from betahat.linalg.ridge import IllConditionedError
+from betahat.model.rows import Rows
+from betahat.progress import progress
+from betahat.selection.folds import Folds, pooled_error
+from betahat.selection.penalized.training import Split, Training, from_factors
+from betahat.wording import amount
+
+
+class ErrorCurve(NamedTuple):
+    """The held-out mean squared error at each λ, and its standard error as glmnet's `cvsd`."""
+
+    description: str
+    mse: Array
+    std_error: Array
+
+
+def solve(
+    rows: Rows, sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float
+) -> tuple[Array, ErrorCurve | None]:
+    """θ at each λ and, with folds, its validation."""
+    try:
+        thetas, *errors = _paths(sets, folds, penalties, l1_ratio)
+    except IllConditionedError:
+        thetas, *errors = _paths(from_factors(rows, folds), folds, penalties, l1_ratio)
+    except ConvergenceError as error:
+        raise BetahatError(
+            f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
+            "the columns are too nearly dependent. Use larger `lambdas`, or `lm` for λ = 0."
+        ) from None
+    if folds is None:
+        return thetas, None
+    mse, std_error = pooled_error(np.array([errors]), sets.weights[None, :, None])
+    return thetas, ErrorCurve(folds.description, frozen(mse), frozen(std_error))
+
+
+def _paths(sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float) -> list[Array]:
+    """The θs of all the rows, and then each fold's squared errors."""
+    whole = Split(lambda: (sets.problem, sets.scaling), lambda thetas: thetas)
+    with _shared_progress(len(penalties) * (1 + (folds.count if folds else 0))) as advance:
+
+        def run(split: Split) -> Array:
+            problem, scaling = split.train()
+            return split.errors(scaling.thetas(elastic_path(problem, penalties, l1_ratio, advance)))
+
+        return list(thread_map(run, itertools.chain([whole], sets.splits)))
+
+
+@contextmanager
+def _shared_progress(total: int) -> Iterator[Callable[[float], None]]:
+    """A bar for several threads. Once the caller has left, as on Ctrl-C, advancing stops them."""
+    lock, left = threading.Lock(), threading.Event()
+
+    def advance(steps: float) -> None:
+        with lock:
+            if left.is_set():
+                raise KeyboardInterrupt
+            if steps:
+                show(steps)
+
+    with progress("Fitting the path", total) as show:
+        try:
+            yield advance
+        finally:
+            with lock:
+                left.set()

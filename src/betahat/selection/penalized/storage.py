@@ -1,0 +1,78 @@
+"""A penalised fit as JSON. `docs/shrinkage.md` describes the fields."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from betahat.arrays import frozen
+from betahat.data.write import PathLike, check_not_input
+from betahat.linalg.shift import Shift
+from betahat.model.response import response_scale
+from betahat.model.saved import Saved, require, write_document
+from betahat.model.storage import design_from_saved, design_to_saved
+from betahat.selection.penalized.path import (
+    MOST_COEFFICIENTS,
+    MOST_PENALIZED_COLUMNS,
+    PenaltyPath,
+    ranged_predictors,
+)
+from betahat.selection.penalized.solving import ErrorCurve
+
+
+def save(path: PenaltyPath, file: PathLike) -> None:
+    """Write the path, leaving out the columns that are zero all along it."""
+    check_not_input(file, path.rows.source.files if path.rows else ())
+    used = np.flatnonzero(path.thetas[:, :-1].any(axis=0))
+    fields = {
+        "design": design_to_saved(path.design),
+        "l1_ratio": path.l1_ratio,
+        "n": path.n,
+        "weights": path.weights,
+        "notes": path.caveats,
+        "lambdas": path.lambdas,
+        "validation": path.validation and path.validation._asdict(),
+        "shift": path.shift.by,
+        "scales": path.scales,
+        "used": used,
+        "thetas": path.thetas[:, used],
+        "ranges": path.ranges,
+        "smearing": path.smearing(path.thetas) if path.rows else path.saved_smearing,
+    }
+    write_document(file, path.model, fields)
+
+
+def from_saved(saved: Saved) -> PenaltyPath:
+    """The inverse of `save`, which refuses fields that do not agree."""
+    design = design_from_saved(saved.part("design"), MOST_PENALIZED_COLUMNS + 1)
+    width, lambdas = len(design.names), saved.array("lambdas", None)
+    require(lambdas.size and lambdas[-1] >= 0 and (np.diff(lambdas) <= 0).all(), "lambdas")
+    require(len(lambdas) * width <= MOST_COEFFICIENTS, "lambdas")
+    require(0 <= (l1_ratio := saved.number("l1_ratio")) <= 1, "l1_ratio")
+    require((n := saved.get("n", int)) > 0, "n")
+    used = saved.array("used", None)
+    require(np.isin(used, np.arange(width)).all() and (np.diff(used) > 0).all(), "used")
+    thetas = np.zeros((len(lambdas), width + 1))
+    thetas[:, used.astype(int)], thetas[:, -1] = saved.array("thetas", len(lambdas), len(used)), -1
+    validation = None
+    if "validation" in saved:
+        part = saved.part("validation")
+        mse, std_error = (part.array(name, len(lambdas)) for name in ("mse", "std_error"))
+        require(min(mse.min(), std_error.min()) >= 0, "validation")
+        validation = ErrorCurve(part.get("description", str), mse, std_error)
+    shift, back = saved.array("shift", width + 1), response_scale(design)
+    require(not (shift[0] if design.formula.intercept else shift.any()), "shift")
+    terms = len(back.residual_terms(np.zeros(1))) if back else 0
+    return PenaltyPath(
+        design,
+        Shift.of(shift, design.anchor),
+        l1_ratio,
+        lambdas,
+        frozen(thetas),
+        saved.array("scales", width),
+        n,
+        saved.get("weights", str) if "weights" in saved else None,
+        validation,
+        saved.texts("notes"),
+        saved_ranges=saved.array("ranges", len(ranged_predictors(design)), 2, finite=False),
+        saved_smearing=saved.array("smearing", len(lambdas), terms, finite=False),
+    )
