@@ -5,7 +5,6 @@ import pytest
 
 import betahat as bh
 from betahat import cli
-from betahat.cli import opening
 from betahat.data import source, stored
 
 
@@ -37,7 +36,6 @@ def command(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        opening.inputs.clear()
         status = cli.main([str(argument) for argument in arguments])
         sys.stdout.flush()
         return status, *capsys.readouterr()

@@ -19,7 +19,7 @@ MOST_ROWS = 60
 _ON_ONE_SCALE = ("estimate", "std_error", "conf_low", "conf_high")
 
 
-def cells(column: pl.Series, alike: pl.Series | None = None) -> list[str]:
+def cells(column: pl.Series, alike: Sequence[float | None] | None = None) -> list[str]:
     """A column's values for a reader, to the precision of the values `alike` or else its own.
 
     A null is a blank: the quantity does not apply there.
@@ -30,11 +30,7 @@ def cells(column: pl.Series, alike: pl.Series | None = None) -> list[str]:
         return ["" if value is None else wording.printable(str(value)) for value in spelled]
     if column.name.endswith("p_value"):
         return ["" if value is None else wording.p_value(value) for value in values]
-    sizes = [
-        abs(value)
-        for value in (values if alike is None else alike)
-        if value and math.isfinite(value)
-    ] or [0.0]
+    sizes = [abs(value) for value in alike or values if value and math.isfinite(value)] or [0.0]
     if all(size.is_integer() and size < 1e15 for size in sizes):
         decimals = 0
     elif column.name == "statistic":
@@ -61,19 +57,17 @@ def _fixed(value: float, decimals: int) -> str:
 
 def _grid(table: pl.DataFrame, most_rows: int) -> list[list[str]]:
     """The header and cells of each column. A long table loses its middle."""
-    if table.height <= most_rows:
-        estimates = [table[name] for name in _ON_ONE_SCALE if name in table.columns]
-        alike = pl.Series([value for column in estimates for value in column], dtype=pl.Float64)
-        return [
-            [
-                wording.printable(column.name),
-                *cells(column, alike if column.name in _ON_ONE_SCALE else None),
-            ]
-            for column in table
-        ]
-    half = min(most_rows // 2, 20)
-    ends = _grid(pl.concat([table.head(half), table.tail(half)]), most_rows)
-    return [[*column[: half + 1], "...", *column[half + 1 :]] for column in ends]
+    if table.height > most_rows:
+        half = min(most_rows // 2, 20)
+        ends = _grid(pl.concat([table.head(half), table.tail(half)]), most_rows)
+        return [[*column[: half + 1], "...", *column[half + 1 :]] for column in ends]
+    # A column carried along from the data may have one of these names and hold anything.
+    together = [c.name for c in table if c.name in _ON_ONE_SCALE and c.dtype.is_float()]
+    alike = [value for name in together for value in table[name]]
+    return [
+        [wording.printable(column.name), *cells(column, alike if column.name in together else None)]
+        for column in table
+    ]
 
 
 def _omitted(table: pl.DataFrame, most_rows: int) -> list[str]:
@@ -88,15 +82,21 @@ def text_width(text: str) -> int:
     return len(text) + wide - sum(bool(unicodedata.combining(character)) for character in text)
 
 
+def padded(texts: Sequence[str], share_before: float = 0.0) -> list[str]:
+    """The texts at one width, with this share of the spaces before each: 0.5 centres them."""
+    width = max(map(text_width, texts))
+    gaps = (width - text_width(text) for text in texts)
+    return [
+        " " * int(gap * share_before) + text + " " * (gap - int(gap * share_before))
+        for gap, text in zip(gaps, texts, strict=True)
+    ]
+
+
 def text_table(table: pl.DataFrame, most_rows: int = MOST_ROWS) -> str:
     """A table with its numbers to the right. A last column of sentences wraps in place."""
-    padded = []
-    for column, dtype in zip(_grid(table, most_rows), table.dtypes, strict=True):
-        width = max(map(text_width, column))
-        gaps = [" " * (width - text_width(cell)) for cell in column]
-        pairs = zip(gaps, column, strict=True)
-        padded.append([gap + cell if dtype.is_numeric() else cell + gap for gap, cell in pairs])
-    panels = _folded(padded) if padded and table.dtypes[-1].is_numeric() else [padded]
+    pairs = zip(_grid(table, most_rows), table.dtypes, strict=True)
+    columns = [padded(column, 1 if dtype.is_numeric() else 0) for column, dtype in pairs]
+    panels = _folded(columns) if columns and table.dtypes[-1].is_numeric() else [columns]
     return "\n".join(["\n\n".join(map(_joined, panels)), *_omitted(table, most_rows)])
 
 
@@ -113,11 +113,11 @@ def _folded(columns: list[list[str]]) -> Iterator[list[list[str]]]:
     yield panel
 
 
-def _joined(padded: list[list[str]]) -> str:
-    lines = []
-    for *head, tail in zip(*padded, strict=True):
+def _joined(columns: list[list[str]]) -> str:
+    lines, width = [], _page_width()
+    for *head, tail in zip(*columns, strict=True):
         start = "".join(f"{cell}  " for cell in head)
-        room = max(_page_width() - text_width(start), 30)
+        room = max(width - text_width(start), 30)
         wrapped = textwrap.wrap(tail, room, break_long_words=False) if len(tail) > room else [tail]
         lines.append((start + ("\n" + " " * text_width(start)).join(wrapped)).rstrip())
     return "\n".join(lines)
@@ -186,5 +186,14 @@ def as_html(sections: Iterable[Section], notes: Sequence[str], most_rows: int = 
     if notes:
         items = "".join(f"<li>{_html_line(note)}</li>" for note in notes)
         parts.append(f"<p><b>Notes</b></p><ul>{items}</ul>")
-    # These classes keep a notebook from typesetting a name such as $x_1$.
-    return f'<div class="betahat tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    return html_block("".join(parts))
+
+
+def html_block(inner: str) -> str:
+    """Some HTML, in classes that keep a notebook from typesetting a name such as $x_1$."""
+    return f'<div class="betahat tex2jax_ignore mathjax_ignore">{inner}</div>'
+
+
+def html_page(fragment: str) -> str:
+    """A fragment of HTML as a file that a browser opens."""
+    return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{fragment}'

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -71,6 +73,14 @@ def test_help_shows_examples(name, command):
     status, printed, _ = command(name, "--help")
     assert status == 0
     assert f"betahat {name} " in printed.partition("Examples")[2]
+
+
+@pytest.mark.parametrize("name", cli.COMMANDS)
+def test_examples_in_the_help_can_be_pasted_from_80_columns(name, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = re.split("[╭┌]", command(name, "--help")[1].partition("Examples")[2])[0]
+    lines = re.sub(r"\\ *\n", "", shown).strip().splitlines()
+    assert {tuple(shlex.split(line)[:2]) for line in lines} == {("betahat", name)}
 
 
 def test_the_list_of_commands_says_what_each_is_for(command):

@@ -22,17 +22,17 @@ if TYPE_CHECKING:
 # A module is imported only when its command runs.
 _HEADINGS = {
     "Look, fit and predict": {
-        "explore": ("exploring:explore", "What is in this table?"),
+        "explore": ("questions:explore", "What is in this table?"),
         "fit": ("fitting:fit", "What are the estimates?"),
         "predict": ("fitting:predict", "What does a saved fit expect for new rows?"),
         "merge": ("fitting:merge", "What do saved fits say together, or with more rows?"),
     },
     "Test and compare": {
         "anova": ("inference:anova", "Does each term matter?"),
-        "test": ("inference:test", "Do the coefficients meet this constraint?"),
-        "compare": ("inference:compare", "Is the larger model better, or do two groups differ?"),
-        "means": ("means:means", "How do the groups' adjusted means compare?"),
-        "bootstrap": ("resampling:bootstrap", "What are the intervals without the normal theory?"),
+        "test": ("hypotheses:test", "Do the coefficients meet this constraint?"),
+        "compare": ("hypotheses:compare", "Is the larger model better, or do two groups differ?"),
+        "means": ("inference:means", "How do the groups' adjusted means compare?"),
+        "bootstrap": ("inference:bootstrap", "What are the intervals without the normal theory?"),
     },
     "Check and choose a model": {
         "check": ("diagnostics:check", "Can I trust this fit?"),
@@ -51,14 +51,16 @@ _HEADINGS = {
     "Answer a client": {
         "explain": ("questions:explain", "What does it mean, in sentences?"),
         "what-if": ("questions:what_if", "What if I change something?"),
-        "optimize": ("optimizing:optimize", "How do I split a budget?"),
+        "optimize": ("questions:optimize", "How do I split a budget?"),
         "table": ("presenting:table", "How do models look side by side?"),
         "report": ("presenting:report", "What do I hand over?"),
     },
 }
 COMMANDS = [name for commands in _HEADINGS.values() for name in commands]
 
-# What to close when the command ends.
+# The files that the running command has read, which none of its outputs may replace.
+inputs: list[str] = []
+# What to close when it ends.
 connections = ExitStack()
 
 _HELP = """Linear regression from a table and a formula.
@@ -102,6 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     words = sys.argv[1:] if arguments is None else arguments
     running = next((word for word in words if word in COMMANDS), None)
+    inputs.clear()
     try:
         with connections, warnings.catch_warnings():
             warnings.simplefilter("ignore", BetahatWarning)  # the printed notes repeat them

@@ -35,14 +35,17 @@ def adjust(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Compare an exposure's crude and adjusted effects, and see what each covariate does.
+    r"""Compare an exposure's crude and adjusted effects, and see what each covariate does.
 
     **Examples**
 
     ```
-    betahat adjust example:marketing "sales ~ TV + radio + newspaper" --exposure newspaper
-    betahat adjust example:penguins "body_mass_g ~ sex + species" --exposure sex --strata species
-    betahat adjust example:marketing "sales ~ TV + radio" --exposure radio --sensitivity
+    betahat adjust example:marketing "sales ~ TV + radio + newspaper" \
+        --exposure newspaper
+    betahat adjust example:penguins "body_mass_g ~ sex + species" \
+        --exposure sex --strata species
+    betahat adjust example:marketing "sales ~ TV + radio" \
+        --exposure radio --sensitivity
     ```
     """
     if sensitivity or benchmark:
@@ -92,13 +95,14 @@ def effect(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Estimate a treatment's average effect, allowing for measured confounders.
+    r"""Estimate a treatment's average effect, allowing for measured confounders.
 
     **Examples**
 
     ```
     betahat effect example:penguins "body_mass_g ~ species + year" --treatment sex
-    betahat effect example:penguins "body_mass_g ~ 1" --treatment sex --exact species --estimand ATT
+    betahat effect example:penguins "body_mass_g ~ 1" \
+        --treatment sex --exact species --estimand ATT
     ```
     """
     result = bh.treatment_effect(

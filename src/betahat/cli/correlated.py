@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 import betahat as bh
 from betahat.arrays import Array
-from betahat.cli.opening import inputs
+from betahat.cli import inputs
 from betahat.cli.options import DataPath, FormulaText, Model, Save, TimedModel
 from betahat.cli.output import Output, stored
 from betahat.cli.reading import Reading
@@ -44,14 +44,17 @@ def gls(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Fit a model whose errors are correlated or of unequal variance.
+    r"""Fit a model whose errors are correlated or of unequal variance.
 
     **Examples**
 
     ```
-    betahat gls example:penguins "body_mass_g ~ flipper_length_mm" --variance species
-    betahat gls example:penguins "body_mass_g ~ sex" --correlation exchangeable --group island
-    betahat gls example:marketing "sales ~ TV + radio" --correlation ar1 --save model.json
+    betahat gls example:penguins "body_mass_g ~ flipper_length_mm" \
+        --variance species
+    betahat gls example:penguins "body_mass_g ~ sex" \
+        --correlation exchangeable --group island
+    betahat gls example:marketing "sales ~ TV + radio" \
+        --correlation ar1 --save model.json
     ```
     """
     result = bh.gls(
@@ -104,13 +107,15 @@ def iv(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Estimate an effect through instruments, by two-stage least squares.
+    r"""Estimate an effect through instruments, by two-stage least squares.
 
     **Examples**
 
     ```
-    betahat iv example:marketing "sales ~ TV + radio" --endogenous radio --instruments newspaper
-    betahat iv example:marketing "sales ~ TV" --endogenous TV --instruments region --cov HC1
+    betahat iv example:marketing "sales ~ TV + radio" \
+        --endogenous radio --instruments newspaper
+    betahat iv example:marketing "sales ~ TV" \
+        --endogenous TV --instruments region --cov HC1
     ```
     """
     result = bh.iv(

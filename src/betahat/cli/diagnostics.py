@@ -23,13 +23,14 @@ def check(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Check a model's assumptions, with advice on those that fail.
+    r"""Check a model's assumptions, with advice on those that fail.
 
     **Examples**
 
     ```
     betahat check example:marketing "sales ~ TV + radio + newspaper"
-    betahat check example:penguins "body_mass_g ~ flipper_length_mm + species" --vif
+    betahat check example:penguins "body_mass_g ~ flipper_length_mm + species" \
+        --vif
     ```
     """
     fit = model.fit(formula, data, reading)
@@ -47,13 +48,14 @@ def influence(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Show the rows that move a fit most. A file given to `-o` gets every row.
+    r"""Show the rows that move a fit most. A file given to `-o` gets every row.
 
     **Examples**
 
     ```
     betahat influence example:marketing "sales ~ TV + radio" --keep market
-    betahat influence example:marketing "sales ~ TV + radio" --dfbetas -o influence.csv
+    betahat influence example:marketing "sales ~ TV + radio" \
+        --dfbetas -o influence.csv
     ```
     """
     fit = model.fit(formula, data, reading)

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.opening import inputs
 from betahat.cli.options import (
     Carried,
     DataPath,
@@ -18,11 +17,12 @@ from betahat.cli.options import (
     Save,
     Scale,
     Subset,
+    Words,
     assignments,
     number_or_text,
 )
 from betahat.cli.output import Output, stored
-from betahat.cli.reading import Reading
+from betahat.cli.reading import Reading, load
 from betahat.errors import BetahatError
 
 
@@ -54,10 +54,7 @@ def predict(
     data: Annotated[str | None, Parameter(help="The new rows.", allow_leading_hyphen=True)] = None,
     /,
     *,
-    at: Annotated[
-        list[str] | None,
-        Parameter(help="Values in place of a file: `TV=100 radio=20,40`.", consume_multiple=True),
-    ] = None,
+    at: Annotated[Words, Parameter(help="Values in place of a file: `TV=100 radio=20,40`.")] = None,
     interval: Annotated[
         Literal["confidence", "prediction"],
         Parameter(help="An interval for the mean, or for one new observation."),
@@ -83,9 +80,8 @@ def predict(
     """
     if (data is None) == (at is None):
         raise BetahatError("Give either a file of new rows or values such as --at TV=100.")
-    saved = bh.load(model)
-    inputs.append(str(model))
-    given = assignments(at, [name for name, kind in saved.design.kinds.items() if kind == "text"])
+    saved = load(model)
+    given = assignments(at, saved.design.kinds)
     values = {name: items[0] if len(items) == 1 else items for name, items in given.items()}
     new = values if data is None else reading.open(data)
     options = {"level": level, "scale": scale, "keep": keep or list(values), "subset": subset}
@@ -113,7 +109,6 @@ def merge(
     betahat merge both.json --rows north.csv --save all.json
     ```
     """
-    fits = [bh.load(model) for model in models]
-    inputs.extend(map(str, models))
+    fits = [load(model) for model in models]
     result = fits[0] if rows and len(fits) == 1 else bh.merge(*fits)
     out.show(stored(bh.add_rows(result, reading.open(rows)) if rows else result, save))

@@ -1,28 +1,16 @@
-"""The commands `anova`, `test` and `compare`."""
+"""The commands `anova`, `means` and `bootstrap`."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, FormulaText, Model, assignments
+from betahat.cli.options import At, DataPath, FormulaText, Model, Scale, Seed, assignments
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
-from betahat.formula.syntax import quote_name
-from betahat.wording import listing
-
-_LONGEST_PRINTOUT = 2**22
-
-Means = Annotated[
-    list[str] | None,
-    Parameter(help="For printouts with one predictor, its mean in each: `age=9.5,13.5`."),
-]
 
 
 def anova(
@@ -41,196 +29,107 @@ def anova(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Test each term of a model as a whole.
+    r"""Test each term of a model as a whole.
 
     **Examples**
 
     ```
     betahat anova example:penguins "body_mass_g ~ species * sex"
-    betahat anova example:penguins "body_mass_g ~ species * sex" --type 3 --cov HC3
+    betahat anova example:penguins "body_mass_g ~ species * sex" \
+        --type 3 --cov HC3
     ```
     """
     out.show(bh.anova(model.fit(formula, data, reading), type))
 
 
-def test(
-    data: Annotated[
-        str,
-        Parameter(
-            help="A data file; or, with no formula, a saved fit or a file with a printout.",
-            allow_leading_hyphen=True,
-        ),
-    ],
-    /,
-    *arguments: Annotated[
-        str, Parameter(help='The formula, then constraints such as `"TV = 2*radio"`.')
-    ],
-    alternative: Annotated[
-        Literal["two-sided", "greater", "less"],
-        Parameter(help="For one constraint, how its left side compares with its right if false."),
-    ] = "two-sided",
-    estimate: Annotated[
-        list[str] | None,
-        Parameter(help="Estimate an expression, such as `radio / TV`.", allow_leading_hyphen=True),
-    ] = None,
-    intervals: Annotated[
-        Literal["none", "bonferroni", "holm", "scheffe"] | None,
-        Parameter(help="Give intervals for the coefficients, with this adjustment."),
-    ] = None,
-    region: Annotated[bool, Parameter(help="Give the joint confidence region of --terms.")] = False,
-    terms: Annotated[
-        list[str] | None,
-        Parameter(help="The coefficients for --intervals or --region.", consume_multiple=True),
-    ] = None,
-    means: Means = None,
-    model: Model = Model(),
-    out: Output = Output(),
-    reading: Reading = Reading(),
-) -> None:
-    """Test linear hypotheses, or estimate functions and families of coefficients.
-
-    **Examples**
-
-    ```
-    betahat test example:marketing "sales ~ TV + radio + newspaper" "TV = 2*radio"
-    betahat test example:marketing "sales ~ TV + radio" "radio = TV" --alternative greater
-    betahat test example:marketing "sales ~ TV + radio" --estimate "radio / TV"
-    betahat test example:marketing "sales ~ TV + radio + newspaper" --intervals holm
-    betahat test example:marketing "sales ~ TV + radio" --region --terms TV radio
-    ```
-    """
-    has_formula = bool(arguments) and "~" in arguments[0]
-    constraints = arguments[has_formula:]
-    if sum(map(bool, (constraints, estimate, intervals, region))) != 1:
-        raise BetahatError(
-            'Give one of: constraints such as "TV = 2*radio", --estimate, --intervals or --region.'
-        )
-    if (region and not terms) or (terms and not (region or intervals)):
-        raise BetahatError("--terms goes with --intervals, or with --region, which needs it.")
-    if alternative != "two-sided" and not constraints:
-        raise BetahatError("--alternative goes with a constraint.")
-    fit = _fitted(arguments[0], data, means, model, reading) if has_formula else None
-    fit = fit or _stored([data], means, model)[0]
-    if estimate:
-        out.show(bh.estimate(fit, estimate, level=model.level))
-    elif intervals:
-        out.show(bh.intervals(fit, terms=terms, level=model.level, adjust=intervals))
-    elif terms:
-        out.show(bh.confidence_region(fit, terms, level=model.level))
-    else:
-        out.show(bh.hypothesis(fit, *constraints, alternative=alternative, level=model.level))
-
-
-test.__test__ = False  # type: ignore[attr-defined]
-
-
-def compare(
-    data: Annotated[
-        str,
-        Parameter(
-            help="A data file; or the first group's printout or saved fit.",
-            allow_leading_hyphen=True,
-        ),
-    ],
-    reduced: Annotated[
-        str, Parameter(help="The smaller model's formula; or the second group's printout or fit.")
-    ],
-    full: Annotated[
-        str | None, Parameter(help='The larger model, in which `.` is the smaller: `". ~ . + z"`.')
+def means(
+    data: DataPath,
+    formula: FormulaText,
+    term: Annotated[
+        str | None, Parameter(help="The factor whose levels are wanted, or several as `a:b`.")
     ] = None,
     /,
     *,
-    common_rows: Annotated[bool, Parameter(help="Use only the rows that both models can.")] = False,
     by: Annotated[
-        str | None, Parameter(help="Compare one model between the two groups of this column.")
-    ] = None,
-    terms: Annotated[
         list[str] | None,
-        Parameter(help="For two groups, the coefficients to compare.", consume_multiple=True),
+        Parameter(help="Repeat for each level of this. Give it again for another."),
     ] = None,
-    means: Means = None,
+    at: At = None,
+    contrasts: Annotated[bool, Parameter(help="Compare every pair of levels.")] = False,
+    versus: Annotated[str | None, Parameter(help="Compare each level with this one.")] = None,
+    adjust: Annotated[
+        Literal["tukey", "sidak", "bonferroni", "holm", "scheffe", "none"] | None,
+        Parameter(help="How to allow for several comparisons; Tukey's method by default."),
+    ] = None,
+    slope: Annotated[
+        str | None, Parameter(help="Give the slope on this predictor in place of the mean.")
+    ] = None,
+    average: Annotated[
+        Literal["equal", "proportional"],
+        Parameter(help="Weigh other factors' levels alike, or as the data do."),
+    ] = "equal",
+    scale: Scale = "model",
     model: Model = Model(),
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Compare two nested models, or one model in two groups.
-
-    Two groups may also be two files, each a saved fit or a printout from R or statsmodels:
-    `betahat compare men.txt women.txt --means age=41.2,39.8`.
+    r"""Adjusted means of groups, their differences, and slopes.
 
     **Examples**
 
     ```
-    betahat compare example:marketing "sales ~ TV" "sales ~ TV + radio + newspaper"
-    betahat compare example:penguins "body_mass_g ~ species" ". ~ . + sex" --common-rows
-    betahat compare example:penguins "body_mass_g ~ flipper_length_mm" --by sex
+    betahat means example:penguins "body_mass_g ~ species * sex" species --by sex
+    betahat means example:penguins "body_mass_g ~ species + sex" species \
+        --contrasts
+    betahat means example:penguins "bill_depth_mm ~ bill_length_mm * species" \
+        species --slope bill_length_mm
+    betahat means example:marketing "sales ~ TV * radio" \
+        --slope TV --at radio=10,40
     ```
     """
-    stored = "~" not in reduced or Path(reduced[:200]).is_file()
-    if sum(map(bool, (full, by, stored))) != 1:
-        raise BetahatError(
-            "Give data and two formulas; or data, a formula and --by; or two printouts' files."
-        )
-    if terms if full else common_rows:
-        raise BetahatError("--common-rows is for two formulas, and --terms for two groups.")
-    if stored:
-        a, b = _stored([data, reduced], means, model)
-        return out.show(bh.compare_groups(a, b, terms=terms, level=model.level))
-    first = _fitted(reduced, data, means, model, reading)
-    if by:
-        return out.show(_between_groups(first, by, terms, model))
-    source = first.require_rows("`compare`").source
-    relative = str(full).lstrip().startswith((".", "~"))
-    second = first.update(full) if relative else bh.lm(str(full), source, **vars(model))
-    return out.show(bh.compare(first, second, common_rows=common_rows))
+    compare = contrasts or versus is not None or adjust is not None
+    if term is None and (compare or slope is None):
+        raise BetahatError("Name the factor after the formula, or ask for a slope with --slope.")
+    fit = model.fit(formula, data, reading)
+    options: dict[str, Any] = {"at": assignments(at, fit.design.kinds), "by": by}
+    options |= {"weights": average, "scale": scale, "level": model.level}
+    if term and compare:
+        options |= {"adjust": adjust or "tukey", "versus": versus, "slope": slope}
+        out.show(bh.contrasts(fit, term, **options))
+    elif slope is not None:
+        options["by"] = [*(term.split(":") if term else ()), *(by or ())]
+        out.show(bh.slopes(fit, slope, **options))
+    else:
+        out.show(bh.means(fit, term or (), **options))
 
 
-def _fitted(
-    formula: str, data: str, means: list[str] | None, model: Model, reading: Reading
-) -> bh.Fit:
-    if means:
-        raise BetahatError("--means is for printouts, which take no formula.")
-    return model.fit(formula, data, reading)
+def bootstrap(
+    data: DataPath,
+    formula: FormulaText,
+    /,
+    *,
+    reps: Annotated[int, Parameter(help="The number of replicates.")] = 2000,
+    method: Annotated[
+        Literal["pairs", "residual", "wild"],
+        Parameter(help="Draw rows, draw residuals, or flip the residuals' signs."),
+    ] = "pairs",
+    interval: Annotated[
+        Literal["percentile", "bca", "studentized"], Parameter(help="The kind of interval.")
+    ] = "percentile",
+    seed: Seed = 0,
+    model: Model = Model(),
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    r"""Resample the data for standard errors and intervals. With `--cluster`, by whole groups.
 
+    **Examples**
 
-def _between_groups(fit: bh.Fit, by: str, terms: list[str] | None, model: Model) -> bh.Test:
-    from betahat.model.prepare import prepare
-
-    source = fit.require_rows("--by").source
-    rows = prepare(fit.design.formula, source, subset=model.subset, groups=[by])
-    levels = rows.groups[by]
-    if len(levels) != 2:
-        raise BetahatError(
-            f"--by needs two groups, and `{by}` has {listing(levels.labels, most=5)}. "
-            "Choose two with --subset."
-        )
-    within = f"({rows.framing.subset.code}) & " if rows.framing.subset else ""
-    a, b = (fit.update(subset=f"{within}{quote_name(by)} == {v!r}") for v in levels.values)
-    result = bh.compare_groups(a, b, terms=terms, level=model.level)
-    return replace(result, title=f"{by}: {' against '.join(levels.labels)}\n{result.title}")
-
-
-def _stored(paths: list[str], means: list[str] | None, model: Model) -> list[bh.Fit]:
-    """Saved fits, or printouts with each one's share of `means`."""
-    if replace(model, level=Model.level) != Model():
-        raise BetahatError("Options such as --cov and --subset need data and a formula.")
-    given = assignments(means)
-    if any(len(values) != len(paths) for values in given.values()):
-        raise BetahatError(f"--means needs one value for each printout, {len(paths)} in all.")
-    return [
-        _stored_fit(path, {name: values[place] for name, values in given.items()})
-        for place, path in enumerate(paths)
-    ]
-
-
-def _stored_fit(path: str, means: dict[str, Any]) -> bh.Fit:
-    if path.startswith("example:") or Path(path).suffix.lower() in (".csv", ".tsv", ".parquet"):
-        raise BetahatError(f'Give a formula, such as "y ~ x", after the data `{path}`.')
-    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-        raw = file.read(_LONGEST_PRINTOUT)
-    inputs.append(path)
-    if raw.lstrip().startswith(b"{"):
-        return bh.load(path)  # type: ignore[no-any-return]
-    # PowerShell redirects to UTF-16. In other encodings only the stars' legend is not ASCII.
-    encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-    return bh.from_summary(raw.decode(encoding, "replace"), means=means)
+    ```
+    betahat bootstrap example:marketing "sales ~ TV + radio"
+    betahat bootstrap example:marketing "sales ~ TV + radio" \
+        --method wild --interval studentized
+    ```
+    """
+    fit = model.fit(formula, data, reading)
+    out.show(bh.bootstrap(fit, reps=reps, method=method, interval=interval, seed=seed))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,6 +22,7 @@ DataPath = Annotated[
 ]
 FormulaText = Annotated[str, Parameter(help='The model, in quotes: `"y ~ x + log(z)"`.')]
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+At = Annotated[Words, Parameter(help="Values for predictors: `TV=100 radio=20,40`.")]
 Seed = Annotated[int, Parameter(help="The seed of the random numbers.")]
 Level = Annotated[float, Parameter(help="The confidence level.")]
 Subset = Annotated[
@@ -69,24 +70,24 @@ class TimedModel(Model):
     time: Annotated[str | None, Parameter(help="For ar1 or HAC, the column of times.")] = None
 
 
-def assignments(pairs: Sequence[str] | None, text: Container[str] = ()) -> dict[str, list[Any]]:
+def assignments(pairs: Sequence[str] | None, kinds: Mapping[str, str]) -> dict[str, list[Any]]:
     """`NAME=VALUE` or `NAME=VALUE,VALUE` arguments. A name given again gets more values.
 
-    A value is a number if it reads as one, unless its name is among those that hold `text`.
+    A value is a number if it reads as one, unless `kinds` says that its column holds text.
     """
     values: dict[str, list[Any]] = {}
     for pair in pairs or ():
         name, _, given = map(str.strip, pair.partition("="))
         if not (name and given):
             raise BetahatError(f"`{pair}` should be a name and a value, such as TV=100.")
-        items = map(str.strip, given.split(","))
-        values.setdefault(name, []).extend(items if name in text else map(number_or_text, items))
+        read = str if kinds.get(name) == "text" else number_or_text
+        values.setdefault(name, []).extend(read(item.strip()) for item in given.split(","))
     return values
 
 
-def single_values(pairs: Sequence[str] | None) -> dict[str, Any]:
+def single_values(pairs: Sequence[str] | None, kinds: Mapping[str, str]) -> dict[str, Any]:
     """`NAME=VALUE` arguments, with one value for each name."""
-    values = assignments(pairs)
+    values = assignments(pairs, kinds)
     if several := [name for name, items in values.items() if len(items) > 1]:
         raise BetahatError(f"Give one value for `{several[0]}`, without commas.")
     return {name: item for name, (item,) in values.items()}

@@ -7,14 +7,14 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import polars as pl
 from cyclopts import Group, Parameter
 
 from betahat import display
+from betahat.cli import inputs
 from betahat.cli.advice import as_typed
-from betahat.cli.opening import inputs
 from betahat.data.write import (
     TABLE_SUFFIXES,
     check_not_input,
@@ -26,7 +26,9 @@ from betahat.errors import BetahatError
 from betahat.results import Result
 from betahat.wording import printable
 
-Saveable = Any  # a fit, or a penalised path
+if TYPE_CHECKING:
+    from betahat.model.fit import Fit
+    from betahat.selection.penalized.path import PenaltyPath
 
 _MOST_ROWS = 10_001
 # Text under one of these names would be a file that its program cannot open.
@@ -101,8 +103,7 @@ class Output:
         sections = list(map(_for_the_command_line, result.sections()))
         notes = list(map(as_typed, result.notes))
         if suffix == ".html":
-            page = display.as_html(sections, notes, _MOST_ROWS)
-            return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{page}'
+            return display.html_page(display.as_html(sections, notes, _MOST_ROWS))
         return display.as_text(sections, notes, _MOST_ROWS)
 
 
@@ -114,7 +115,7 @@ def _for_the_command_line(section: display.Section) -> display.Section:
     return section.with_columns(pl.Series("advice", advice, pl.String))
 
 
-def stored(model: Saveable, path: Path | None) -> Saveable:
+def stored(model: Fit | PenaltyPath, path: Path | None) -> Result:
     """The model, after saving it if `--save` asked for that."""
     if path is not None:
         check_not_input(path, inputs)

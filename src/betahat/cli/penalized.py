@@ -55,13 +55,14 @@ def lasso(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Fit the lasso or an elastic net, and choose its penalty by validation.
+    r"""Fit the lasso or an elastic net, and choose its penalty by validation.
 
     **Examples**
 
     ```
     betahat lasso example:marketing "sales ~ (TV + radio + newspaper)^2 + region"
-    betahat lasso example:penguins "body_mass_g ~ ." --l1-ratio 0.5 --save path.json
+    betahat lasso example:penguins "body_mass_g ~ ." \
+        --l1-ratio 0.5 --save path.json
     ```
     """
     result = bh.elastic_net(formula, reading.open(data), l1_ratio=l1_ratio, **path.options())
@@ -78,13 +79,14 @@ def ridge(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Fit ridge regression, and choose its penalty by validation.
+    r"""Fit ridge regression, and choose its penalty by validation.
 
     **Examples**
 
     ```
     betahat ridge example:penguins "body_mass_g ~ ."
-    betahat ridge example:marketing "sales ~ TV * radio" --lambdas 1,0.1,0.01 --folds none
+    betahat ridge example:marketing "sales ~ TV * radio" \
+        --lambdas 1,0.1,0.01 --folds none
     ```
     """
     out.show(stored(bh.ridge(formula, reading.open(data), **path.options()), save))

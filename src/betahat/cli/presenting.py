@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.opening import inputs
-from betahat.cli.options import DataPath, Model, Words, assignments, single_values
+from betahat.cli import inputs
+from betahat.cli.options import At, DataPath, Model, Words
 from betahat.cli.output import Output
-from betahat.cli.reading import Reading
+from betahat.cli.questions import Change, Goal
+from betahat.cli.reading import Reading, load
 from betahat.data.write import check_not_input
 from betahat.errors import BetahatError
+from betahat.model.fit import check_fit
 
 
 def table(
@@ -42,13 +43,15 @@ def table(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Set models side by side, as a paper would. Stored fits need no data.
+    r"""Set models side by side, as a paper would. Stored fits need no data.
 
     **Examples**
 
     ```
-    betahat table example:marketing "sales ~ TV" "sales ~ TV + radio" "sales ~ TV * radio" --stars
-    betahat table example:penguins "body_mass_g ~ sex" "body_mass_g ~ sex + species" -o table.tex
+    betahat table example:marketing "sales ~ TV" "sales ~ TV + radio" \
+        "sales ~ TV * radio" --stars
+    betahat table example:penguins "body_mass_g ~ sex" \
+        "body_mass_g ~ sex + species" -o table.tex
     ```
     """
     from betahat.present.side_by_side import FORMATS
@@ -68,58 +71,6 @@ def table(
         print(result.render(format or "text"))
 
 
-@Parameter(name="*", group=Group("Questions", sort_key=0))
-@dataclass(frozen=True)
-class Questions:
-    """A what-if and an optimum for a report, as the commands `what-if` and `optimize` take them."""
-
-    add: Annotated[Words, Parameter(alias="--change")] = None
-    """What if these amounts are added: `TV=20`."""
-    times: Words = None
-    """What if these are multiplied: `TV=1.1`."""
-    start: Words = None
-    """For the what-if, values to start from: `sex=female`."""
-    to: Words = None
-    """What if these take new values: `sex=male`."""
-    by: list[str] | None = None
-    """Give the what-if for each group of this."""
-    over: Words = None
-    """Find the best amounts of these."""
-    total: float | None = None
-    """What the amounts must add up to."""
-    objective: str | None = None
-    """What to maximise, if not the response: `"20*sales - TV"`."""
-    minimize: bool = False
-    """Find the smallest value instead."""
-    bounds: Words = None
-    """Least and greatest amounts: `TV=10,80`."""
-    extrapolate: bool = False
-    """Allow amounts beyond the data."""
-    scale: Literal["model", "response"] = "model"
-    """The what-if's scale, for a transformed response."""
-
-    def what_if(self, fit: bh.Fit) -> Any:
-        if not (self.add or self.times or self.to):
-            if self.start or self.by:
-                raise BetahatError("--start and --by need a change: --add, --times or --to.")
-            return None
-        moves: dict[str, Any] = {
-            n: single_values(getattr(self, n)) for n in ("times", "start", "to")
-        }
-        return bh.what_if(
-            fit, single_values(self.add), **moves, by=self.by, scale=self.scale, level=fit.level
-        )
-
-    def optimum(self) -> dict[str, Any] | None:
-        names = ("over", "total", "objective", "minimize", "extrapolate")
-        options = {name: getattr(self, name) for name in names}
-        if self.over:
-            return options | {"bounds": assignments(self.bounds)}
-        if any(options.values()) or self.bounds or self.total == 0:
-            raise BetahatError("Say which amounts to choose, such as --over TV radio.")
-        return None
-
-
 def report(
     data: DataPath,
     formula: Annotated[
@@ -134,24 +85,42 @@ def report(
     as_json: Annotated[
         bool, Parameter(name="--json", help="Say what was written in JSON.")
     ] = False,
-    questions: Questions = Questions(),
+    at: At = None,
+    change: Change = Change(),
+    goal: Goal = Goal(),
     model: Model = Model(),
     reading: Reading = Reading(),
 ) -> None:
-    """Write one HTML page for a client: findings, plots, tables, checks and the method.
+    r"""Write one HTML page for a client: findings, plots, tables, checks and the method.
 
     **Examples**
 
     ```
-    betahat report example:penguins "body_mass_g ~ species + sex" --to sex=male -o penguins.html
-    betahat report example:marketing "sales ~ sqrt(TV) * radio" --over TV radio --total 100
+    betahat report example:penguins "body_mass_g ~ species + sex" \
+        --to sex=male -o penguins.html
+    betahat report example:marketing "sales ~ sqrt(TV) * radio" \
+        --over TV radio --total 100
     ```
     """
-    optimum = questions.optimum()
+    changing, choosing = change != Change(scale=change.scale), goal != Goal()
+    if changing:
+        change.require()
+    if choosing:
+        goal.require()
+    if at and not (changing or choosing):
+        raise BetahatError("--at goes with a change, such as --add TV=20, or with --over.")
     (fit,) = _fits(data, [formula] if formula else [], model, reading)
+    check_fit(fit, "report")
     check_not_input(output, inputs)
-    options: dict[str, Any] = {"focus": focus, "title": title, "subtitle": subtitle}
-    page = bh.report(fit, output, what_if=questions.what_if(fit), optimum=optimum, **options)
+    page = bh.report(
+        fit,
+        output,
+        focus=focus,
+        title=title,
+        subtitle=subtitle,
+        what_if=change.ask(fit, at) if changing else None,
+        optimum=goal.ask(fit, at) if choosing else None,
+    )
     print(json.dumps(page.to_dict(), indent=2) if as_json else page)
 
 
@@ -162,18 +131,13 @@ def _fits(data: str, models: Sequence[str], model: Model, reading: Reading) -> l
             raise BetahatError('Give a formula after the data, in quotes: "y ~ x".')
         if model != Model():
             raise BetahatError("A stored fit keeps the options it was made with. Leave them out.")
-        return [_load(path) for path in (data, *models)]
+        return [load(path) for path in (data, *models)]
     source = reading.open(data)  # once, since standard input cannot be read again
-    return [_load(m) if _is_stored(m) else bh.lm(m, source, **vars(model)) for m in models]
+    return [load(m) if _is_stored(m) else bh.lm(m, source, **vars(model)) for m in models]
 
 
 def _is_stored(argument: str) -> bool:
     return argument.lower().endswith(".json")
-
-
-def _load(path: str) -> bh.Fit:
-    inputs.append(path)
-    return bh.load(path)
 
 
 def _labels(pairs: Sequence[str]) -> dict[str, str]:

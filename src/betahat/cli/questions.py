@@ -1,17 +1,20 @@
-"""The commands `explain` and `what-if`."""
+"""The commands `explore`, `explain`, `what-if` and `optimize`."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
 import betahat as bh
 from betahat.cli.options import (
+    At,
     DataPath,
     FormulaText,
     Model,
     Scale,
+    Subset,
     Words,
     assignments,
     single_values,
@@ -20,26 +23,119 @@ from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
 
+if TYPE_CHECKING:
+    from betahat.questions.optimizing.optimize import Optimum
+    from betahat.questions.what_if import WhatIf
+
+
+@Parameter(name="*", group=Group("What if", sort_key=0))
+@dataclass(frozen=True)
+class Change:
+    """The options of `what_if`."""
+
+    add: Annotated[Words, Parameter(alias="--change")] = None
+    """Amounts to add: `TV=20 radio=-5`."""
+    times: Words = None
+    """Multiples: `TV=1.1`."""
+    start: Words = None
+    """Values to start from: `sex=female`."""
+    to: Words = None
+    """Values to go to: `sex=male`."""
+    by: list[str] | None = None
+    """Average within each group of this. Give it again for another."""
+    scale: Scale = "model"
+
+    def require(self) -> None:
+        if not (self.add or self.times or self.to):
+            raise BetahatError(
+                "Say what changes, with --add TV=20, --times TV=1.1 or --to sex=male."
+            )
+
+    def ask(self, fit: bh.Fit, at: list[str] | None) -> WhatIf:
+        kinds = fit.design.kinds
+        return bh.what_if(
+            fit,
+            single_values(self.add, kinds),
+            times=single_values(self.times, kinds),
+            start=single_values(self.start, kinds),
+            to=single_values(self.to, kinds),
+            at=assignments(at, kinds),
+            by=self.by,
+            scale=self.scale,
+            level=fit.level,
+        )
+
+
+@Parameter(name="*", group=Group("Best choice", sort_key=0.5))
+@dataclass(frozen=True)
+class Goal:
+    """The options of `optimize`."""
+
+    over: Words = None
+    """The amounts to choose."""
+    total: float | None = None
+    """What they must add up to."""
+    objective: str | None = None
+    """What to maximise, if not the response: `"20*sales - TV"`."""
+    minimize: bool = False
+    """Find the smallest value instead."""
+    bounds: Words = None
+    """Least and greatest: `TV=10,80 radio=5,inf`."""
+    extrapolate: bool = False
+    """Allow answers beyond the data."""
+
+    def require(self) -> None:
+        if not self.over:
+            raise BetahatError("Say which amounts to choose, such as --over TV radio.")
+
+    def ask(self, fit: bh.Fit, at: list[str] | None, scale: str = "model") -> Optimum:
+        kinds = fit.design.kinds
+        options: dict[str, Any] = vars(self) | {"bounds": assignments(self.bounds, kinds)}
+        return bh.optimize(fit, at=assignments(at, kinds), scale=scale, level=fit.level, **options)
+
+
+def explore(
+    data: DataPath,
+    /,
+    *,
+    response: Annotated[str | None, Parameter(help="Correlate each column with this.")] = None,
+    by: Annotated[str | None, Parameter(help="Give the means in each group of this.")] = None,
+    columns: Annotated[Words, Parameter(help="Describe only these.")] = None,
+    subset: Subset = None,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Summarise each column, the missing values and the correlations.
+
+    **Examples**
+
+    ```
+    betahat explore example:marketing --response sales
+    betahat explore example:penguins --by species --plot pairs.png
+    ```
+    """
+    source = reading.open(data)
+    out.show(bh.explore(source, response=response, by=by, columns=columns, subset=subset))
+
 
 def explain(
     data: DataPath,
     formula: FormulaText,
     /,
     *,
-    focus: Annotated[
-        list[str] | None, Parameter(help="Describe only these predictors.", consume_multiple=True)
-    ] = None,
+    focus: Annotated[Words, Parameter(help="Describe only these predictors.")] = None,
     model: Model = Model(),
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Say what a model finds, in sentences.
+    r"""Say what a model finds, in sentences.
 
     **Examples**
 
     ```
     betahat explain example:marketing "sales ~ TV + radio + newspaper"
-    betahat explain example:penguins "log(body_mass_g) ~ species * sex" --focus sex
+    betahat explain example:penguins "log(body_mass_g) ~ species * sex" \
+        --focus sex
     ```
     """
     out.show(bh.explain(model.fit(formula, data, reading), focus=focus))
@@ -50,36 +146,50 @@ def what_if(
     formula: FormulaText,
     /,
     *,
-    add: Annotated[
-        Words, Parameter(help="Amounts to add: `TV=20 radio=-5`.", alias="--change")
-    ] = None,
-    times: Annotated[Words, Parameter(help="Multiples: `TV=1.1`.")] = None,
-    start: Annotated[Words, Parameter(help="Values to start from: `sex=female`.")] = None,
-    to: Annotated[Words, Parameter(help="Values to go to: `sex=male`.")] = None,
-    at: Annotated[Words, Parameter(help="Values to set first: `TV=50 radio=10,30`.")] = None,
-    by: Annotated[list[str] | None, Parameter(help="Average within each group of this.")] = None,
-    scale: Scale = "model",
+    at: At = None,
+    change: Change = Change(),
     model: Model = Model(),
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Estimate how the response changes when predictors do.
+    r"""Estimate how the response changes when predictors do.
 
     **Examples**
 
     ```
     betahat what-if example:marketing "sales ~ TV * radio" --add TV=20
-    betahat what-if example:marketing "sales ~ sqrt(TV) * radio" --times TV=1.1 --by region
-    betahat what-if example:penguins "body_mass_g ~ species * sex" --start sex=female --to sex=male
+    betahat what-if example:marketing "sales ~ sqrt(TV) * radio" \
+        --times TV=1.1 --by region
+    betahat what-if example:penguins "body_mass_g ~ species * sex" \
+        --start sex=female --to sex=male
     ```
     """
-    if not (add or times or to):
-        raise BetahatError("Say what changes, with --add TV=20, --times TV=1.1 or --to sex=male.")
-    change = single_values(add)
-    options: dict[str, Any] = {
-        "times": single_values(times),
-        "start": single_values(start),
-        "to": single_values(to),
-    }
-    options |= {"at": assignments(at), "by": by, "scale": scale, "level": model.level}
-    out.show(bh.what_if(model.fit(formula, data, reading), change, **options))
+    change.require()
+    out.show(change.ask(model.fit(formula, data, reading), at))
+
+
+def optimize(
+    data: DataPath,
+    formula: FormulaText,
+    /,
+    *,
+    at: At = None,
+    scale: Scale = "model",
+    goal: Goal = Goal(),
+    model: Model = Model(),
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    r"""Split a budget, or choose a setting, for the best response.
+
+    **Examples**
+
+    ```
+    betahat optimize example:marketing "sales ~ sqrt(TV) * radio" \
+        --over TV radio --total 100
+    betahat optimize example:marketing "sales ~ sqrt(TV)" \
+        --over TV --objective "20*sales - TV"
+    ```
+    """
+    goal.require()
+    out.show(goal.ask(model.fit(formula, data, reading), at, scale))

@@ -1,18 +1,21 @@
-"""The options that say how to read a command's data."""
+"""What a command reads: its data, under the options that say how, and saved fits."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from betahat.cli.opening import open_data
+import betahat as bh
+from betahat.cli import connections, inputs
 from betahat.data.source import Source
+from betahat.data.stored import Stored, open_files
 from betahat.errors import BetahatError
 
 
-@Parameter(name="*", group=Group("Reading the data", sort_key=3), negative=())
+@Parameter(name="*", group=Group("Reading the data", sort_key=3))
 @dataclass(frozen=True)
 class Reading:
     """The options of `read`, and where the rows are held."""
@@ -47,9 +50,34 @@ class Reading:
     """The address of a Dask scheduler, whose workers read the files."""
 
     def open(self, data: str) -> Source:
-        options = dict(vars(self))
-        if options.pop("no_header"):
-            if self.header is not None:
-                raise BetahatError("Give either --header or --no-header.")
-            options["header"] = False
-        return open_data(data, **options)
+        """A command's DATA argument as a source."""
+        path = bh.example(data.removeprefix("example:")) if data.startswith("example:") else data
+        files = open_files(path, **self._file_options())
+        source = Stored(files, self.in_memory)
+        inputs.extend(["/dev/stdin"] if data == "-" else source.files)
+        if self.scheduler is None:
+            return source
+        if self.in_memory or data == "-":
+            raise BetahatError(
+                "--scheduler needs files that the workers read, without --in-memory."
+            )
+        try:
+            from betahat.data.cluster import Cluster, connect
+
+            connections.callback(connect(self.scheduler).close)
+        except ImportError:
+            raise BetahatError("--scheduler needs Dask. Install betahat's `dask` extra.") from None
+        return Cluster(files)
+
+    def _file_options(self) -> dict[str, Any]:
+        if self.no_header and self.header is not None:
+            raise BetahatError("Give either --header or --no-header.")
+        own = ("no_header", "in_memory", "scheduler")
+        options = {name: value for name, value in vars(self).items() if name not in own}
+        return options | {"header": False} if self.no_header else options
+
+
+def load(path: str | Path) -> Any:
+    """A fit or a penalty path that `--save` stored."""
+    inputs.append(str(path))
+    return bh.load(path)

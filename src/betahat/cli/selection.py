@@ -48,13 +48,14 @@ def cv(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Measure how well a model predicts new rows, or rank several.
+    r"""Measure how well a model predicts new rows, or rank several.
 
     **Examples**
 
     ```
     betahat cv example:marketing "sales ~ TV * radio" --folds 5
-    betahat cv example:marketing "sales ~ TV" "sales ~ TV + radio" "sales ~ TV * radio"
+    betahat cv example:marketing "sales ~ TV" "sales ~ TV + radio" \
+        "sales ~ TV * radio"
     betahat cv example:penguins "body_mass_g ~ flipper_length_mm" --folds island
     betahat cv example:marketing "sales ~ TV * radio" --train 0.7
     ```
@@ -107,7 +108,9 @@ def select(
         Literal["aic", "aicc", "bic", "cp", "adj_r2", "cv", "p"] | None,
         Parameter(help="What picks the model: by default bic for subsets and aic for steps."),
     ] = None,
-    keep: Annotated[list[str] | None, Parameter(help="A term that every model has.")] = None,
+    keep: Annotated[
+        list[str] | None, Parameter(help="A term that every model has. Give it again for another.")
+    ] = None,
     max_size: Annotated[int | None, Parameter(help="The most columns to choose.")] = None,
     nbest: Annotated[int | None, Parameter(help="For subsets, how many of each size.")] = None,
     start: Annotated[str | None, Parameter(help="For steps, the terms to start from.")] = None,
@@ -127,13 +130,14 @@ def select(
     out: Output = Output(),
     reading: Reading = Reading(),
 ) -> None:
-    """Choose terms by best subsets or by a stepwise search.
+    r"""Choose terms by best subsets or by a stepwise search.
 
     **Examples**
 
     ```
     betahat select example:marketing "sales ~ (TV + radio + newspaper)^2"
-    betahat select example:penguins "body_mass_g ~ ." --method forward --criterion p
+    betahat select example:penguins "body_mass_g ~ ." \
+        --method forward --criterion p
     betahat select example:penguins "body_mass_g ~ ." --keep species --split 0.5
     ```
     """

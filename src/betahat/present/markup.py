@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from betahat.display import text_width
+from betahat.display import html_block, padded, text_width
 from betahat.wording import printable
 
 _MARKDOWN = str.maketrans(
@@ -67,8 +67,8 @@ class Sheet(NamedTuple):
 def to_text(sheet: Sheet) -> str:
     """The table alone, in columns of spaces: its footnotes are for the caller to wrap."""
     labels, *others = zip(*sheet.rows, strict=True)
-    columns = [_padded([cell.typeset for cell in labels], 0)]
-    columns += [_padded(_on_the_point(column), 0.5) for column in others]
+    columns = [padded([cell.typeset for cell in labels])]
+    columns += [padded(_on_the_point(column), 0.5) for column in others]
     lines = ["   ".join(cells) for cells in zip(*columns, strict=True)]
     rule, remaining = "-" * text_width(lines[0]), iter(lines)
     parts = ("\n".join(next(remaining).rstrip() for _ in group) for group in sheet.groups)
@@ -90,15 +90,6 @@ def _on_the_point(column: Sequence[Cell]) -> list[str]:
     return texts
 
 
-def _padded(texts: Sequence[str], share_before: float) -> list[str]:
-    width = max(map(text_width, texts))
-    gaps = (width - text_width(text) for text in texts)
-    return [
-        " " * int(gap * share_before) + text + " " * (gap - int(gap * share_before))
-        for gap, text in zip(gaps, texts, strict=True)
-    ]
-
-
 def _spelled(row: Row, escape: Callable[[str], str], stars: str, star: str = "*") -> list[str]:
     """Each cell's escaped text, followed by any stars in the template `stars`."""
     return [escape(c.typeset) + (stars % (star * c.stars) if c.stars else "") for c in row]
@@ -112,7 +103,7 @@ def to_markdown(sheet: Sheet) -> str:
 
     cells = [_spelled(row, escape, "%s", r"\*") for row in sheet.rows]
     cells.insert(1, [":--", *[":-:"] * (len(cells[0]) - 1)])
-    columns = [_padded(column, 0) for column in zip(*cells, strict=True)]
+    columns = [padded(column) for column in zip(*cells, strict=True)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
     return "\n\n".join([table, *(escape(printable(note)) for note in sheet.footnotes)])
 
@@ -127,17 +118,13 @@ def to_html(sheet: Sheet) -> str:
         rest = "".join(f'<{tag}{scope} style="{style}center">{cell}</{tag}>' for cell in cells)
         return f'<tr><th scope="row" style="{style}left;font-weight:normal">{label}</th>{rest}</tr>'
 
-    # These classes keep a notebook from typesetting a name such as $x_1$.
-    lines = [
-        '<div class="betahat tex2jax_ignore mathjax_ignore">',
-        '<table style="border-collapse:collapse;border-block:2px solid">',
-    ]
+    lines = ['<table style="border-collapse:collapse;border-block:2px solid">']
     for place, group in enumerate(sheet.groups):
         tag = "tbody" if place else "thead"
         rows = (line(row, head=not place) for row in group)
         lines += [f'<{tag} style="border-top:1px solid">', *rows, f"</{tag}>"]
     notes = (f"<p><small>{html.escape(printable(note))}</small></p>" for note in sheet.footnotes)
-    return "\n".join([*lines, "</table>", *notes, "</div>"])
+    return html_block("\n".join(["", *lines, "</table>", *notes, ""]))
 
 
 def to_latex(sheet: Sheet) -> str:
