@@ -316,3 +316,15 @@ def test_a_plot_is_not_written_over_the_output(command, tmp_path):
         "fit", "example:marketing", ADDITIVE, "--plot", "a.png", "-o", "a.txt"
     )
     assert (status, "same file" in error) == (2, True)
+
+
+def test_a_term_stands_for_levels_that_hold_a_colon():
+    data = {"y": [1, 2, 4, 3, 7, 9], "at": ["9:00", "9:30", "9:45"] * 2, "x": [1, 3, 2, 5, 4, 9]}
+    (axes,) = bh.plot(bh.lm("y ~ at + x", data), "coefficients", terms="at").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["at[9:30]", "at[9:45]"]
+
+
+@pytest.mark.parametrize("kind", ["fit", "effects"])
+def test_a_level_of_zero_is_refused(kind, fit):
+    with pytest.raises(bh.BetahatError, match="between 0 and 1"):
+        bh.plot(fit, kind, level=0)

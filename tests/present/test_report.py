@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import re
@@ -5,12 +6,13 @@ import shutil
 from html.parser import HTMLParser
 
 import numpy as np
+import PIL.Image
 import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.present import report as module
-from betahat.present.embedding import Image, embedded
+from betahat.present.embedding import Image, embedded, small_png
+from betahat.present.page import draft
 
 FORMULA = "sales ~ sqrt(TV) * radio + newspaper + region"
 BUDGET = {"over": ["TV", "radio"], "total": 100}
@@ -39,7 +41,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Make each figure but skip its pixels, which take most of a report's time."""
-    monkeypatch.setattr(module, "embedded", lambda figure: Image([], 1, ""))
+    monkeypatch.setattr(draft, "embedded", lambda figure: Image([], 1, ""))
 
 
 @pytest.fixture(scope="module")
@@ -286,3 +288,11 @@ def test_a_page_on_many_predictors_still_leads_with_them_all(tmp_path):
     fit = bh.lm("y ~ .", data | {"y": columns.sum(axis=0)})
     page = bh.report(fit, tmp_path / "wide.html")
     assert "Taken together, the 31 predictors are associated with" in page.html
+
+
+def test_an_image_of_few_colours_is_packed_without_loss():
+    rng = np.random.default_rng(0)
+    colours = rng.integers(256, size=(50, 3), dtype=np.uint8)
+    pixels = colours[rng.integers(50, size=(20, 10)).repeat(3, axis=1)]
+    packed = PIL.Image.open(io.BytesIO(small_png(PIL.Image.fromarray(pixels))))
+    np.testing.assert_array_equal(packed.convert("RGB"), pixels)

@@ -6,6 +6,8 @@ import base64
 import io
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from PIL.Image import Image as Bitmap
@@ -63,10 +65,17 @@ def embedded(figure: Figure) -> Image:
 
 def small_png(bitmap: Bitmap) -> bytes:
     """The image in 256 colours, which takes a third of the space."""
-    from PIL.Image import Quantize
+    from PIL.Image import Quantize, fromarray
 
-    file = io.BytesIO()
-    bitmap.convert("RGB").quantize(256, Quantize.MAXCOVERAGE, kmeans=1).save(file, "PNG")
+    # A plot is mostly flat, so one pixel from each run of a colour is a tenth of the work.
+    pixels = np.asarray(bitmap.convert("RGBA")).reshape(-1, 4)
+    colours = pixels.view(np.uint32).ravel()
+    starts = np.flatnonzero(np.append(True, colours[1:] != colours[:-1]))
+    runs = fromarray(pixels[None, starts, :3]).quantize(256, Quantize.MAXCOVERAGE, kmeans=1)
+    places = np.repeat(np.asarray(runs), np.diff(starts, append=len(colours)))
+    image, file = fromarray(places.reshape(bitmap.height, bitmap.width)), io.BytesIO()
+    image.putpalette(runs.getpalette() or ())
+    image.save(file, "PNG")
     return file.getvalue()
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import polars as pl
 
 from betahat import display
 from betahat.data.source import as_names
 from betahat.data.write import PathLike, check_not_input, write_text
-from betahat.errors import BetahatError, check_choice, check_count, suggestion
+from betahat.errors import BetahatError, check_choice, check_count
 from betahat.model.fit import Fit, check_fit
+from betahat.model.generalized.fit import GLSFit
 from betahat.present import markup
+from betahat.present.lineup import Line, Lineup
 from betahat.present.markup import Cell, Row, Sheet
 from betahat.results import Result
 from betahat.wording import listing, number, p_value, percent
@@ -41,9 +43,6 @@ _STARS = (0.05, 0.01, 0.001)
 _METHODS = {"lm": "OLS", "gls": "GLS", "iv": "2SLS", "summary": "from a summary"}
 # Terms that were left out of the table get a row each, up to this many.
 _MOST_UNLISTED = 8
-
-# A column's parts, in any order: TV:radio and radio:TV share a row.
-Key = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,33 +83,27 @@ class SideBySide(Result):
 
     def render(self, format: str = "text") -> str:
         """The table as "text", "markdown", "html" or "latex"."""
-        return getattr(self, f"to_{check_choice('format', format, FORMATS.values())}")()
+        writers = {
+            "text": self.to_text,
+            "markdown": self.to_markdown,
+            "html": self.to_html,
+            "latex": self.to_latex,
+        }
+        return writers[check_choice("format", format, writers)]()
 
     def save(self, path: PathLike, format: str | None = None) -> None:
         """Write the table, by default in the format that the suffix names: .txt .md .html .tex."""
         if (format := format or FORMATS.get(Path(path).suffix.lower())) is None:
             raise BetahatError(f"Name the file with {listing(FORMATS, last='or', quote='')}.")
         check_not_input(path, self.inputs)
-        start = '<!doctype html>\n<meta charset="utf-8">\n' * (format.lower() == "html")
-        write_text(path, f"{start}{self.render(format)}\n")
+        text = self.render(format)
+        write_text(path, f"{display.html_page(text) if format.lower() == 'html' else text}\n")
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
         return self.to_html()
-
-
-class _Coefficient(NamedTuple):
-    """A column of one fit. Each of its `parts` is a variable and a mark: ("sex", "[male]")."""
-
-    term: str
-    parts: tuple[tuple[str, str], ...]
-    values: Mapping[str, Any]
-
-    @property
-    def name(self) -> str:
-        return self.values["term"]
 
 
 def side_by_side(
@@ -152,41 +145,30 @@ def side_by_side(
     wanted = [check_choice("statistics", name, _STATISTICS) for name in as_names(statistics)]
     level = fits[0].level if level is None else level
 
-    models = [_coefficients(fit, level) for fit in fits]
-    every = _merged(models)
-    shown = _chosen(models, every, as_names(terms))
-    labels = _checked(labels, models, [fit.design.response for fit in fits])
-    body = [
-        row
-        for key in shown
-        for row in _rows(
-            _label(every[key], labels), [m.get(key) for m in models], show, stars, digits
-        )
-    ]
-    unlisted, also = _unlisted(models, every, shown, labels)
+    lineup = Lineup(fits, level, as_names(terms), labels)
     measures = {name: [getattr(fit, name) for fit in fits] for name in wanted}
-    responses = [Cell(labels.get(fit.design.response, fit.design.response)) for fit in fits]
-    head = [[Cell(), *map(Cell, headings)], [Cell("Response"), *responses]]
-    foot = [*unlisted, *_foot(fits, measures)]
-    notes = (
-        *also,
-        *_notes(fits, headings, wanted, [[m[k] for k in shown if k in m] for m in models]),
-    )
-    legend = [_SHOWN[show].format(percent(level))]
-    legend += [", ".join(f"{'*' * n} p < {p}" for n, p in enumerate(_STARS, 1)) + "."] * stars
-    footnotes = filter(None, [" ".join(legend).strip(), *(note.replace("`", "") for note in notes)])
+    responses = (lineup.labels.get(fit.design.response, fit.design.response) for fit in fits)
+    head = [[Cell(), *map(Cell, headings)], [Cell("Response"), *map(Cell, responses)]]
+    body = [row for line in lineup.lines for row in _rows(line, show, stars, digits)]
+    foot, notes = list(_foot(fits, measures)), list(_notes(fits, headings, wanted, lineup))
+    if len(lineup.hidden) <= _MOST_UNLISTED:
+        foot[:0] = _unlisted(lineup)
+    else:
+        hidden = listing(term.name for term in lineup.hidden)
+        notes.insert(0, f"Included in one or more of the fits, but not shown: {hidden}.")
+    footnotes = filter(None, [_legend(show, stars, level), *(n.replace("`", "") for n in notes)])
     numbers = [
-        {"model": heading, **model[key].values, "term": every[key].name}
-        for key in shown
-        for heading, model in zip(headings, models, strict=True)
-        if key in model
+        {"model": heading, **coefficient.values, "term": line.name}
+        for line in lineup.lines
+        for heading, coefficient in zip(headings, line.coefficients, strict=True)
+        if coefficient
     ]
     return SideBySide(
         headings,
         level,
         pl.DataFrame({"model": headings} | measures),
         pl.DataFrame(numbers, {"model": pl.String, **fits[0].table.schema}),
-        notes,
+        tuple(notes),
         Sheet([group for group in (head, body, foot) if group], tuple(footnotes)),
         tuple(file for fit in fits if fit.rows for file in fit.rows.source.files),
     )
@@ -203,100 +185,11 @@ def _headings(names: Sequence[str] | None, count: int) -> tuple[str, ...]:
     return headings
 
 
-def _coefficients(fit: Fit, level: float) -> dict[Key, _Coefficient]:
-    table = fit.table if level == fit.level else fit.coefficients.table(fit.design.names, level)
-    owners = {place: term for term in fit.design.terms for place in term.columns}
-    found = {}
-    for place, values in enumerate(table.iter_rows(named=True)):
-        name, term = values["term"], owners.get(place)
-        parts = _parts(name, [node.label for node in term.variables] if term else [name])
-        found[frozenset(parts)] = _Coefficient(term.name if term else name, parts, values)
-    return found
-
-
-def _parts(name: str, variables: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """A column's name cut where each of its variables starts. A level may itself have a colon."""
-    marks, rest = [], name.removeprefix(variables[0])
-    for variable in variables[1:]:
-        start = rest.find(f"]:{variable}") + 1 if rest.startswith("[") else 0
-        marks.append(rest[:start])
-        rest = rest[start + 1 + len(variable) :]
-    return tuple(zip(variables, [*marks, rest], strict=True))
-
-
-def _merged(models: Sequence[Mapping[Key, _Coefficient]]) -> dict[Key, _Coefficient]:
-    """Every coefficient once: a term's together, and interactions after the main effects."""
-    every: dict[Key, _Coefficient] = {}
-    places: dict[frozenset[str], int] = {}
-    for model in models:
-        for key, coefficient in model.items():
-            every.setdefault(key, coefficient)
-            places.setdefault(_variables(key), len(places))
-
-    def place(key: Key) -> tuple[bool, int, int]:
-        return every[key].name != "Intercept", len(key), places[_variables(key)]
-
-    return {key: every[key] for key in sorted(every, key=place)}
-
-
-def _variables(key: Key) -> frozenset[str]:
-    return frozenset(variable for variable, _ in key)
-
-
-def _chosen(
-    models: Sequence[Mapping[Key, _Coefficient]], every: Mapping[Key, Any], terms: Sequence[str]
-) -> list[Key]:
-    known: dict[str, list[Key]] = {}
-    for model in models:
-        for key, coefficient in model.items():
-            known.setdefault(coefficient.term, []).append(key)
-            known.setdefault(coefficient.name, []).append(key)
-    for name in terms:
-        if name not in known:
-            raise BetahatError(f"None of the fits has a term `{name}`. {suggestion(name, known)}")
-    return list(dict.fromkeys(key for name in terms for key in known[name]) or every)
-
-
-def _checked(
-    labels: Mapping[str, str] | None,
-    models: Sequence[Mapping[Key, _Coefficient]],
-    responses: Sequence[str],
-) -> dict[str, str]:
-    if labels is None:
-        return {}
-    if not isinstance(labels, Mapping):
-        raise BetahatError('`labels` maps names to labels, such as {"TV": "TV budget"}.')
-    known = dict.fromkeys(responses)
-    for model in models:
-        for key, coefficient in model.items():
-            known |= dict.fromkeys([coefficient.name, coefficient.term, *sorted(_variables(key))])
-    for name in labels:
-        if name not in known:
-            raise BetahatError(f"There is no `{name}` to label. {suggestion(str(name), known)}")
-    return {name: str(label) for name, label in labels.items()}
-
-
-def _label(coefficient: _Coefficient, labels: Mapping[str, str]) -> str:
-    if coefficient.name in labels:
-        return labels[coefficient.name]
-    named = [
-        labels.get(variable + mark)
-        or (f"{labels[variable]} {mark}".rstrip() if variable in labels else None)
-        for variable, mark in coefficient.parts
-    ]
-    if not any(named):
-        return coefficient.name
-    pairs = zip(named, coefficient.parts, strict=True)
-    return " × ".join(label or "".join(part) for label, part in pairs)
-
-
-def _rows(
-    label: str, found: Sequence[_Coefficient | None], show: str, stars: bool, digits: int
-) -> Iterator[Row]:
+def _rows(line: Line, show: str, stars: bool, digits: int) -> Iterator[Row]:
     """A coefficient's estimates, and the row beneath them."""
-    spell = _speller([each.values for each in found if each], digits)
-    above, below = [Cell(label)], [Cell()]
-    for each in found:
+    spell = _speller([each.values for each in line.coefficients if each], digits)
+    above, below = [Cell(line.label)], [Cell()]
+    for each in line.coefficients:
         if each is None or math.isnan(each.values["estimate"]):
             above.append(Cell("aliased" if each else ""))
             below.append(Cell())
@@ -340,30 +233,11 @@ def _speller(row: Sequence[Mapping[str, Any]], digits: int) -> Callable[[float],
     return spell
 
 
-def _unlisted(
-    models: Sequence[Mapping[Key, _Coefficient]],
-    every: Mapping[Key, _Coefficient],
-    shown: Sequence[Key],
-    labels: Mapping[str, str],
-) -> tuple[list[Row], list[str]]:
-    """Rows that say which fits include the terms that are not shown, or a note if they are many."""
-    listed = set(shown)
-    terms = {_variables(key): each.term for key, each in every.items() if key not in listed}
-    terms.pop(frozenset(["Intercept"]), None)
-    if len(terms) > _MOST_UNLISTED:
-        return [], [
-            f"Included in one or more of the fits, but not shown: {listing(terms.values())}."
-        ]
-    partly = set(map(_variables, shown))
-    hidden = [{_variables(key) for key in model if key not in listed} for model in models]
-    rows: list[Row] = [
-        [
-            Cell(labels.get(name, name) + " (the rest)" * (term in partly)),
-            *(Cell("yes" if term in each else "no") for each in hidden),
-        ]
-        for term, name in terms.items()
-    ]
-    return rows, []
+def _unlisted(lineup: Lineup) -> Iterator[Row]:
+    """Rows that say which fits include the terms that are not shown."""
+    for term in lineup.hidden:
+        label = lineup.labels.get(term.name, term.name) + " (the rest)" * term.partly
+        yield [Cell(label), *(Cell("yes" if included else "no") for included in term.included)]
 
 
 def _foot(fits: Sequence[Fit], measures: Mapping[str, Sequence[float]]) -> Iterator[Row]:
@@ -371,50 +245,56 @@ def _foot(fits: Sequence[Fit], measures: Mapping[str, Sequence[float]]) -> Itera
         label, spell = _STATISTICS[name]
         cells = (Cell(spell(v), number=name != "n") if math.isfinite(v) else Cell() for v in values)
         yield [Cell(label), *cells]
-    settings = {
-        "Method": (
-            ["WLS" if f.weights and f.model == "lm" else _METHODS[f.model] for f in fits],
-            "OLS",
-        ),
-        "Weights": ([fit.weights.label if fit.weights else "" for fit in fits], ""),
-        "Rows": ([fit.subset or "all" for fit in fits], "all"),
-        "Standard errors": ([fit.covariance.name for fit in fits], "classical"),
-    }
-    for label, (texts, usual) in settings.items():
+    settings = (
+        ("Method", "OLS", [_method(fit) for fit in fits]),
+        ("Weights", "", [fit.weights.label if fit.weights else "" for fit in fits]),
+        ("Rows", "all", [fit.subset or "all" for fit in fits]),
+        ("Standard errors", "classical", [fit.covariance.name for fit in fits]),
+    )
+    for label, usual, texts in settings:
         if set(texts) != {usual}:
             yield [Cell(label), *map(Cell, texts)]
 
 
+def _method(fit: Fit) -> str:
+    return "WLS" if fit.weights and fit.model == "lm" else _METHODS[fit.model]
+
+
+def _legend(show: str, stars: bool, level: float) -> str:
+    key = ", ".join(f"{'*' * count} p < {p}" for count, p in enumerate(_STARS, 1))
+    return (_SHOWN[show].format(percent(level)) + f" {key}." * stars).strip()
+
+
 def _notes(
-    fits: Sequence[Fit],
-    headings: Sequence[str],
-    statistics: Sequence[str],
-    shown: Sequence[Sequence[_Coefficient]],
+    fits: Sequence[Fit], headings: Sequence[str], statistics: Sequence[str], lineup: Lineup
 ) -> Iterator[str]:
     """What a reader needs in order to compare the columns."""
+    with_r2 = "r2" in statistics or "adj_r2" in statistics
     said: dict[str, list[str]] = {}
-    for fit, heading, coefficients in zip(fits, headings, shown, strict=True):
-        for text in _remarks(fit, coefficients, "r2" in statistics or "adj_r2" in statistics):
+    for place, (fit, heading) in enumerate(zip(fits, headings, strict=True)):
+        for text in _remarks(fit, lineup.shown_variables(place), with_r2):
             said.setdefault(text, []).append(heading)
     for text, which in said.items():
         yield text if len(which) == len(fits) else f"{listing(which, quote='')} – {text}"
     if len({fit.n for fit in fits}) > 1:
         yield "The fits use different rows, which may itself move the estimates."
-    kinds = {
-        (fit.n, fit.subset, fit.design.response, getattr(fit, "reml", False) and fit.design.names)
-        for fit in fits
-    }
-    if len(kinds) > 1 and {"loglik", "aic", "bic"} & set(statistics):
+    if {"loglik", "aic", "bic"} & set(statistics) and len(set(map(_likelihood_of, fits))) > 1:
         yield "Likelihoods, AIC and BIC do not compare across rows, responses or REML formulas."
 
 
-def _remarks(fit: Fit, shown: Sequence[_Coefficient], with_r2: bool) -> Iterator[str]:
-    design, names = fit.design, {variable for each in shown for variable, _ in each.parts}
+def _likelihood_of(fit: Fit) -> Hashable:
+    """What two fits must share for their likelihoods to compare."""
+    restricted = isinstance(fit, GLSFit) and fit.reml
+    return fit.n, fit.subset, fit.design.response, fit.design.names if restricted else None
+
+
+def _remarks(fit: Fit, variables: Container[str], with_r2: bool) -> Iterator[str]:
+    design = fit.design
     references = {
         f"{node.label} = {design.levels[node.code].labels[0]}": None
         for term in design.terms
         for node, skip in zip(term.variables, term.skips, strict=True)
-        if skip and node.label in names
+        if skip and node.label in variables
     }
     if references:
         yield f"Levels are compared with {listing(references, quote='')}."

@@ -9,14 +9,18 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 from matplotlib import dates, figure, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
+from betahat.arrays import Array
 from betahat.wording import printable
 
 T = TypeVar("T")
+# A plot's option that chooses among predictors, coefficients or columns.
+Terms = str | Sequence[str] | None
 
 # Okabe and Ito's (2008) colours, which stay apart under each kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -96,17 +100,23 @@ class Ticks(ticker.MaxNLocator):
 
     def __init__(self) -> None:
         super().__init__(steps=[1, 2, 5, 10])
+        self._last: tuple[object, Any] = None, None
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         axis: Any = self.axis
         space = axis.get_tick_space()  # in labels of about four and a half digits
+        # Laying out and drawing a figure asks the same question a dozen times.
+        question = vmin, vmax, space, axis.get_major_formatter()
+        if question == self._last[0]:
+            return self._last[1].copy()
         for bins in range(min(max(space, 3), 8), 0, -1):
             self.set_params(nbins=bins)
-            values = super().tick_values(vmin, vmax)
+            values = np.asarray(super().tick_values(vmin, vmax))
             longest = max(map(len, axis.get_major_formatter().format_ticks(values)))
             across = abs(vmax - vmin) / (values[1] - values[0])
             if axis.axis_name == "y" or across * (longest + 1.5) <= 4.7 * space:
                 break
+        self._last = question, values.copy()
         return values
 
 
@@ -176,7 +186,7 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]], title: str = "") -> N
     )
 
 
-def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: Any) -> Any:
+def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: Any) -> Line2D:
     """A reference line across the panel."""
     look = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1.8, **look}
     return axes.axhline(y or 0, **look) if x is None else axes.axvline(x, **look)
@@ -248,6 +258,6 @@ def line_key(**look: Any) -> Line2D:
     return Line2D([], [], **look)
 
 
-def numbers(column: Any) -> Any:
+def numbers(column: pl.Series) -> Array:
     """A table's column as floats, with NaN for a null."""
     return np.asarray(column.cast(float).to_numpy(), float)

@@ -12,10 +12,8 @@ from betahat.arrays import Array
 def edges(*samples: Array, bins: int = 40) -> Array:
     """Bins over nearly all of each sample. A few wild draws would squeeze the rest into one."""
     finite = [values[np.isfinite(values)] for values in samples]
-    ends = [np.quantile(values, [0.001, 0.999]) for values in finite if values.size] or [
-        np.zeros(2)
-    ]
-    low, high = np.min(ends), np.max(ends)
+    ends = [np.quantile(values, [0.001, 0.999]) for values in finite if values.size]
+    low, high = (np.min(ends), np.max(ends)) if ends else (0.0, 0.0)
     pad = 0 if high - low > 1e-12 * abs(high) else 0.01 * abs(high) or 0.5
     return np.linspace(low - pad, high + pad, bins + 1)
 

@@ -14,7 +14,7 @@ from betahat.errors import BetahatError
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import GREY, Figure, numbers
+from betahat.present.drawing.canvas import Figure, numbers
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.present.drawing.estimates import bars, heading
 from betahat.present.drawing.residuals import name_points
@@ -105,5 +105,5 @@ def checks(result: Checks) -> Figure:
     )
     axes.set_xticks([0, 1, 2, 3, 4, 6], ["1", "0.1", "0.01", "0.001", "0.0001", "≤ 1e-6"])
     axes.set_xlim(0, 6.1)
-    canvas.rule(axes, x=-np.log10(0.05), color=GREY)
+    canvas.rule(axes, x=-np.log10(0.05))
     return figure

@@ -15,9 +15,10 @@ from betahat.errors import BetahatError
 from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import Grid
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch
+from betahat.model.generalized.fit import GLSFit
+from betahat.model.rows import Batch, Rows
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import COLOURS, RED, Figure
+from betahat.present.drawing.canvas import COLOURS, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.questions.typical import Typical
 from betahat.results import t_quantile
@@ -32,7 +33,7 @@ class Curve(NamedTuple):
     axis: Axis
     mean: Array
     std_error: Array
-    t: Any
+    t: Array | float
 
     @classmethod
     def along(
@@ -52,15 +53,13 @@ class Curve(NamedTuple):
         return self.mean - margin, self.mean + margin
 
 
-def effects(
-    fit: Fit, *, terms: str | Sequence[str] | None = None, level: float | None = None
-) -> Figure:
+def effects(fit: Fit, *, terms: Terms = None, level: float | None = None) -> Figure:
     """The mean response along each predictor, at several values of one it interacts with."""
     if fit.model == "summary":
         raise BetahatError(
             'A printout does not give the predictors\' ranges. Use the kind "coefficients".'
         )
-    predictors, level = Predictors(fit), level or fit.level
+    predictors, level = Predictors(fit), fit.level if level is None else level
     names, cut = _chosen(predictors, terms)
     caption = f"With {percent(level)} confidence intervals.{_held(predictors)}{cut}"
     title = f"Predicted {fit.design.response} by {names[0] if len(names) == 1 else 'predictor'}"
@@ -90,44 +89,24 @@ def _effect(axes: Axes, curve: Curve, place: int, count: int) -> Any:
     return axes.plot(x, curve.mean, linestyle="", markersize=5 if few else 2, **look)[0]
 
 
-def data_and_fit(
-    fit: Fit, *, terms: str | Sequence[str] | None = None, level: float | None = None
-) -> Figure:
+def data_and_fit(fit: Fit, *, terms: Terms = None, level: float | None = None) -> Figure:
     """The rows, the fit, and the bands for the mean and for one new observation.
 
     With one predictor, or a number and a small factor, the points are the data. Otherwise each is
     its residual added to the curve: what the row would show with the others at their usual values.
     """
-    rows, predictors, level = fit.require_rows("This plot"), Predictors(fit), level or fit.level
+    rows, predictors = fit.require_rows("This plot"), Predictors(fit)
+    level = fit.level if level is None else level
     names, cut = _chosen(predictors, terms)
     group = _grouping(predictors) if terms is None else None
-    views: list[tuple[str, list[Axis]]] = [(name, []) for name in names]
+    as_observed = bool(group) or len(predictors.names) == 1
     if group:
         (name,) = set(names) - {group.name}
-        views = [(name, [group.take([k])]) for k in range(group.size)]
-    curves = [Curve.along(predictors, _sweep(predictors, n), given, level) for n, given in views]
-    as_observed, theta = bool(group) or len(predictors.names) == 1, -fit.solution.theta
-
-    def measure(batch: Batch) -> list[Cloud]:
-        residuals, clouds = batch.matrix.dot(theta), []
-        for place, curve in enumerate(curves):
-            axis = curve.axis
-            x = np.asarray(axis.codes(batch) if axis.levels else batch.column(axis.name), float)
-            y = rows.response(batch) if as_observed else _read_off(curve, x) + residuals
-            if axis.levels:
-                x = np.where(x < 0, np.nan, x + 0.4 * (lots(batch.positions(), 0) - 0.5))
-            own = group.codes(batch) == place if group else slice(None)
-            clouds.append(Cloud(x[own], y[own]))
-        return clouds
-
-    clouds = rows.reduce(measure)
-    if group:  # a group's line stops where its own rows do
-        for place, (cloud, (name, given)) in enumerate(zip(clouds, views, strict=True)):
-            steps = np.linspace(cloud.x.min(), cloud.x.max(), _STEPS).clip(
-                *curves[place].x[[0, -1]]
-            )
-            curves[place] = Curve.along(predictors, Axis.of_numbers(name, steps), given, level)
-    alike = not fit.error_inputs and getattr(fit, "diagonal", 1) is not None
+        curves, clouds = _by_group(predictors, rows, name, group, level)
+    else:
+        curves = [Curve.along(predictors, _sweep(predictors, name), [], level) for name in names]
+        clouds = _around(curves, fit, rows, as_observed)
+    alike = not (fit.error_inputs or (isinstance(fit, GLSFit) and fit.diagonal is None))
     caption = f"The darker band is the {percent(level)} confidence interval for the mean"
     caption += (
         ", and the lighter one the prediction interval for one new observation."
@@ -147,16 +126,52 @@ def data_and_fit(
     for place, (axes, curve, cloud) in enumerate(zip(panels, curves, clouds, strict=True)):
         cloud.draw(axes)
         if alike:
-            _band(
-                axes, curve, curve.band(fit.error_variance(first, curve.mean)), 0.11, cloud.binned
-            )
-        _band(axes, curve, curve.band(), 0.35, False)
+            band = curve.band(fit.error_variance(first, curve.mean))
+            _band(axes, curve, band, alpha=0.11, edged=cloud.binned)
+        _band(axes, curve, curve.band(), alpha=0.35, edged=False)
         if curve.axis.levels:
             axes.hlines(curve.mean, curve.x - 0.35, curve.x + 0.35, color=RED, linewidth=1.8)
         else:
             axes.plot(curve.x, curve.mean, color=RED, linewidth=1.6)
         _finish(axes, predictors, [curve], f"{group.name} = {group.labels[place]}" if group else "")
     return figure
+
+
+def _around(curves: Sequence[Curve], fit: Fit, rows: Rows, as_observed: bool) -> list[Cloud]:
+    """The points for each curve: the responses, or the curve plus the residuals."""
+    theta = -fit.solution.theta
+
+    def measure(batch: Batch) -> list[Cloud]:
+        residuals, clouds = batch.matrix.dot(theta), []
+        for curve in curves:
+            axis = curve.axis
+            x = np.asarray(axis.codes(batch) if axis.levels else batch.column(axis.name), float)
+            y = rows.response(batch) if as_observed else _read_off(curve, x) + residuals
+            if axis.levels:  # jittered
+                x = np.where(x < 0, np.nan, x + 0.4 * (lots(batch.positions(), 0) - 0.5))
+            clouds.append(Cloud(x, y))
+        return clouds
+
+    return rows.reduce(measure)
+
+
+def _by_group(
+    predictors: Predictors, rows: Rows, name: str, group: Axis, level: float
+) -> tuple[list[Curve], list[Cloud]]:
+    """Each group's rows against the number `name`, and its curve, which stops where they do."""
+
+    def measure(batch: Batch) -> list[Cloud]:
+        x, y = np.asarray(batch.column(name), float), rows.response(batch)
+        codes = group.codes(batch)
+        return [Cloud(x[codes == place], y[codes == place]) for place in range(group.size)]
+
+    clouds, curves = rows.reduce(measure), []
+    low, high, *_ = predictors.extent(name)
+    for place, cloud in enumerate(clouds):
+        steps = np.linspace(cloud.x.min(), cloud.x.max(), _STEPS).clip(low, high)
+        axis = Axis.of_numbers(name, steps)
+        curves.append(Curve.along(predictors, axis, [group.take([place])], level))
+    return curves, clouds
 
 
 def _read_off(curve: Curve, x: Array) -> Array:
@@ -189,7 +204,7 @@ def _finish(axes: Axes, predictors: Predictors, curves: list[Curve], title: str 
         canvas.excuse(axes, "The data cannot separate this\nfrom the other predictors")
 
 
-def _chosen(predictors: Predictors, terms: str | Sequence[str] | None) -> tuple[Sequence[str], str]:
+def _chosen(predictors: Predictors, terms: Terms) -> tuple[Sequence[str], str]:
     names = [predictors.resolve(name) for name in as_names(terms)] or predictors.names
     if not names:
         raise BetahatError('This model has no predictors to draw. Use the kind "coefficients".')

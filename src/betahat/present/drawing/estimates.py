@@ -2,40 +2,44 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Mask
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, Terms, numbers
 from betahat.wording import number, percent
 
+if TYPE_CHECKING:
+    from betahat.model.fit import Fit
+    from betahat.present.side_by_side import SideBySide
+    from betahat.results import Result
+
 MOST_ROWS = 40
+# A level in a column's name, up to the bracket that ends its variable: it may hold a colon.
+_LEVEL = re.compile(r"\[.*?\](?=:|$)")
 
 
-def places_of(names: Sequence[str], terms: str | Sequence[str] | None) -> list[int]:
+def places_of(names: Sequence[str], terms: Terms) -> list[int]:
     """The places of the names asked for, where a term stands for all its columns.
 
     By default they are all but an intercept, whose size would dwarf the others.
     """
     places = []
     for term in as_names(terms):
-        found = [j for j, name in enumerate(names) if term in (name, _term_of(name))]
+        found = [j for j, name in enumerate(names) if term in (name, _LEVEL.sub("", name))]
         if not found:
             raise BetahatError(f"`{term}` is not a term here. {suggestion(term, names)}")
         places += found
     usual = [j for j, name in enumerate(names) if name != "Intercept"]
     return list(dict.fromkeys(places)) or usual or list(range(len(names)))
-
-
-def _term_of(column: str) -> str:
-    return ":".join(part.partition("[")[0] for part in column.split(":"))
 
 
 def rows_of(title: str, names: Sequence[str], caption: str = "") -> tuple[Figure, Axes]:
@@ -101,7 +105,7 @@ def bars(
     *,
     axis: str,
     caption: str = "",
-    marked: Any = False,
+    marked: Mask | bool = False,
 ) -> tuple[Figure, Axes]:
     """A bar for each name, with some text beside it. The `marked` ones stand out."""
     colours = np.where(np.broadcast_to(marked, len(names)), RED, BLUE)[:MOST_ROWS]
@@ -115,18 +119,18 @@ def bars(
     return figure, axes
 
 
-def confidence(result: Any) -> str:
+def confidence(result: Result) -> str:
     """The caption for a result's intervals."""
     level = getattr(result, "level", None)
     return f"Lines are {percent(level) + ' ' if level else ''}confidence intervals."
 
 
-def heading(result: Any) -> str:
+def heading(result: Result) -> str:
     """The first line of a result's title."""
     return str(getattr(result, "title", "Estimates")).partition("\n")[0]
 
 
-def estimates(result: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+def estimates(result: Result, *, terms: Terms = None) -> Figure:
     """Any result whose table is an estimate table."""
     names = getattr(result, "labels", None) or result.table["term"].to_list()
     places, means = places_of(names, terms), getattr(result, "kind", None) == "means"
@@ -140,7 +144,7 @@ def estimates(result: Any, *, terms: str | Sequence[str] | None = None) -> Figur
     )
 
 
-def coefficients(fit: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+def coefficients(fit: Fit, *, terms: Terms = None) -> Figure:
     """A fit's coefficients, under its own covariance."""
     table = fit.table[places_of(fit.table["term"].to_list(), terms)]
     caption = f"{confidence(fit)} Each coefficient is per unit of its own column."
@@ -148,7 +152,7 @@ def coefficients(fit: Any, *, terms: str | Sequence[str] | None = None) -> Figur
     return dots(title, table["term"].to_list(), table, axis="Coefficient", caption=caption)
 
 
-def models(result: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
+def models(result: SideBySide, *, terms: Terms = None) -> Figure:
     """Several models' coefficients, with a row for each term and a mark for each model."""
     every = result.table["term"].unique(maintain_order=True).to_list()
     names, cut = canvas.first_few(
@@ -161,10 +165,8 @@ def models(result: Any, *, terms: str | Sequence[str] | None = None) -> Figure:
     for place, model in enumerate(shown):
         own = result.table.filter(pl.col("model") == model, pl.col("term").is_in(names))
         dodge = 0.7 * (place - (len(shown) - 1) / 2) / len(shown)
-        y, look = (
-            [names.index(term) + dodge for term in own["term"]],
-            canvas.series(place, marker=True),
-        )
+        y = [names.index(term) + dodge for term in own["term"]]
+        look = canvas.series(place, marker=True)
         axes.hlines(y, numbers(own["conf_low"]), numbers(own["conf_high"]), color=look["color"])
         entries.append((axes.plot(numbers(own["estimate"]), y, linestyle="", **look)[0], model))
     canvas.rule(axes, x=0)

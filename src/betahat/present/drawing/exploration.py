@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import ticker
 from matplotlib.colors import LinearSegmentedColormap
 
-from betahat.arrays import Mask
+from betahat.arrays import Array, Mask
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.present.drawing import canvas, densities
-from betahat.present.drawing.canvas import BLUE, COLOURS, FAINT, INK, RED, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, COLOURS, FAINT, INK, RED, Figure, Terms, numbers
 from betahat.present.drawing.estimates import bars
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ _MOST_CORRELATED = 30
 _DIVERGING = LinearSegmentedColormap.from_list("correlation", [RED, "white", BLUE])
 
 
-def _columns(result: Exploration, terms: Any, most: int) -> tuple[list[str], str]:
+def _columns(result: Exploration, terms: Terms, most: int) -> tuple[list[str], str]:
     """Those asked for, or else the response, last, and the columns most correlated with it."""
     known = [name for name in result.correlations[:, 0] if name in result.sample.columns]
     if unknown := [name for name in as_names(terms) if name not in known]:
@@ -46,7 +45,7 @@ def _columns(result: Exploration, terms: Any, most: int) -> tuple[list[str], str
     return [*shown, str(result.response)], cut * (len(names) > most)
 
 
-def _matrix(result: Exploration, names: list[str]) -> Any:
+def _matrix(result: Exploration, names: list[str]) -> Array:
     known = result.correlations[:, 0].to_list()
     places = [known.index(name) for name in names]
     return np.asarray(result.correlations[:, 1:].to_numpy(), float)[np.ix_(places, places)]
@@ -64,7 +63,7 @@ def _groups(result: Exploration) -> dict[str, Mask]:
     return {"": np.ones(len(result.sample), bool)}
 
 
-def pairs(result: Exploration, *, terms: str | Sequence[str] | None = None) -> Figure:
+def pairs(result: Exploration, *, terms: Terms = None) -> Figure:
     """Each pair of numeric columns below the diagonal, and their correlation above it."""
     names, cut = _columns(result, terms, _MOST_PAIRED)
     k, groups, r = len(names), _groups(result), _matrix(result, names)
@@ -116,7 +115,7 @@ def pairs(result: Exploration, *, terms: str | Sequence[str] | None = None) -> F
     return figure
 
 
-def correlations(result: Exploration, *, terms: str | Sequence[str] | None = None) -> Figure:
+def correlations(result: Exploration, *, terms: Terms = None) -> Figure:
     """The correlations, as colours and, while there is room, as numbers."""
     names, cut = _columns(result, terms, _MOST_CORRELATED)
     r, side = _matrix(result, names), min(4 + 0.35 * len(names), 9)

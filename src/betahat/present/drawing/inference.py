@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import special
 
 from betahat.errors import BetahatError
 from betahat.present.drawing import canvas, densities
-from betahat.present.drawing.canvas import BLUE, INK, RED, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, INK, RED, Figure, Terms, numbers
 from betahat.present.drawing.estimates import bars, heading, places_of
 from betahat.results import Test
 from betahat.wording import amount, p_clause, percent
@@ -82,7 +81,7 @@ def ellipse(region: Region) -> Figure:
     return figure
 
 
-def draws(result: Bootstrap, *, terms: str | Sequence[str] | None = None) -> Figure:
+def draws(result: Bootstrap, *, terms: Terms = None) -> Figure:
     """Each coefficient's replicates, with its estimate and its interval."""
     names = result.table["term"].to_list()
     places, cut = canvas.first_few(places_of(names, terms), "coefficients")

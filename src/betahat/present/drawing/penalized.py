@@ -14,14 +14,15 @@ from betahat.present.drawing.canvas import BLUE, COLOURS, INK, Figure
 from betahat.wording import number
 
 if TYPE_CHECKING:
-    from betahat.selection.path import PenaltyPath
+    from betahat.selection.penalized.path import PenaltyPath
 
 _MOST_LINES = 200
 
 
 def path(result: PenaltyPath) -> Figure:
     """The standardised coefficients and, if there was validation, its curve beneath."""
-    validated, values = result.validation is not None, result.standardized[_shown(result)]
+    validated, shown = result.validation is not None, _shown(result)
+    lambdas, values = result.lambdas[shown], result.standardized[shown]
     order = np.argsort(-np.abs(values).max(axis=0), kind="stable")
     named, others = order[: len(COLOURS)], order[len(COLOURS) : _MOST_LINES]
     caption = f"The {len(named)} largest of {len(order):,} columns are named. " * bool(len(others))
@@ -33,17 +34,14 @@ def path(result: PenaltyPath) -> Figure:
         size=(7, 3 if validated else 4.2),
         sharex=True,
     )
-    axes, lambdas = panels[0], result.lambdas[_shown(result)]
+    axes = panels[0]
     marker = "o" if len(lambdas) < 10 else ""
     if len(others):
         axes.plot(lambdas, values[:, others], color="#BBBBBB", linewidth=0.7, marker=marker)
-    entries = [
-        (
-            axes.plot(lambdas, values[:, j], marker=marker, **canvas.series(k))[0],
-            result.terms[j + 1],
-        )
-        for k, j in enumerate(named)
-    ]
+    entries = []
+    for place, j in enumerate(named):
+        (line,) = axes.plot(lambdas, values[:, j], marker=marker, **canvas.series(place))
+        entries.append((line, result.terms[j + 1]))
     canvas.rule(axes, y=0, linestyle="-", linewidth=0.6)
     canvas.legend(axes, entries)
     _penalty_axis(axes, result)

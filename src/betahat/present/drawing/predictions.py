@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -13,10 +13,13 @@ from betahat.present.drawing.canvas import BLUE, RED, Figure, numbers
 from betahat.present.drawing.estimates import MOST_ROWS, dots, heading
 from betahat.wording import amount, counted
 
+if TYPE_CHECKING:
+    from betahat.results import Result
+
 _STEPS = 400
 
 
-def predictions(result: Any) -> Figure:
+def predictions(result: Result) -> Figure:
     """A few rows by name, or many in the order of their predictions."""
     table = result.table
     if "conf_low" not in table.columns:  # a penalised fit has no intervals
@@ -34,7 +37,7 @@ def predictions(result: Any) -> Figure:
     return dots(heading(result), names, table, axis="Prediction", caption=" ".join(said), null=None)
 
 
-def _named(column: str, value: Any) -> str:
+def _named(column: str, value: object) -> str:
     return f"{column} = {amount(value) if isinstance(value, float) else value}"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from betahat.errors import BetahatError
 from betahat.model.fit import Fit
 from betahat.model.rows import Batch, Rows
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import BLUE, GREY, INK, RED, Figure
+from betahat.present.drawing.canvas import BLUE, GREY, INK, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.present.drawing.estimates import places_of
 from betahat.wording import number
@@ -66,10 +65,11 @@ def four_plots(fit: Fit) -> Figure:
             'The fit is perfect, so it has no residuals to draw. Use the kind "fit".'
         )
 
-    def measure(batch: Batch) -> tuple[Any, ...]:
+    def measure(batch: Batch) -> tuple[Cloud, Cloud, Cloud, Order, Lottery, Lottery]:
         whitened, positions = batch.whitened(), batch.positions()
         fitted, residual = rows.response(batch) + batch.matrix.dot(theta), whitened.dot(-theta)
-        leverage, standard, _, cooks_d, _ = deletion(whitened)
+        measures = deletion(whitened)
+        leverage, standard, cooks_d = measures.leverage, measures.std_resid, measures.cooks_d
         size, row = np.abs(standard), positions + 1
         return (
             Cloud(fitted, residual),
@@ -146,15 +146,11 @@ def name_points(axes: Axes, points: Array) -> None:
         if np.isfinite(up) and all(abs(across - a) > reach or abs(up - b) > 0.06 for a, b in taken):
             taken.append((across, up))
             axes.plot(x, y, "o", markersize=5, color=INK, fillstyle="none", markeredgewidth=0.8)
-            look: dict[str, Any] = {
-                "ha": "left" if side > 0 else "right",
-                "va": "center",
-                "size": 8,
-            }
-            axes.annotate(text, (x, y), (5 * side, 0), textcoords="offset points", **look)
+            look: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+            axes.annotate(text, (x, y), (5 * side, 0), textcoords="offset points", size=8, **look)
 
 
-def added_variable(fit: Fit, *, terms: str | Sequence[str] | None = None) -> Figure:
+def added_variable(fit: Fit, *, terms: Terms = None) -> Figure:
     """The response against each column, both less their regression on the other columns.
 
     The slope is the column's coefficient (Frisch, Waugh and Lovell). With a its loadings in the

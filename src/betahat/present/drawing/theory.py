@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 
 from betahat.data.source import as_names
 from betahat.errors import BetahatError
 from betahat.present.drawing import canvas, densities
-from betahat.present.drawing.canvas import BLUE, COLOURS, GREY, INK, RED, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, COLOURS, GREY, INK, RED, Figure, Terms, numbers
 from betahat.present.drawing.estimates import MOST_ROWS, heading, places_of, rows_of, write_beside
 from betahat.wording import amount, number, percent
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from betahat.theory.projection import Projection
     from betahat.theory.simulate import Simulation
 
-Terms = str | Sequence[str] | None
+Point = tuple[float, float]
 
 
 def _fits(table: pl.DataFrame) -> list[str]:
@@ -154,27 +154,23 @@ def triangle(result: Projection) -> Figure:
     figure, (axes,) = canvas.panels(title, caption=caption, size=(7, 2 + 3.2 * height))
     corner = min(0.04, base / 2, height / 2)
     axes.plot([base - corner, base - corner, base], [0, corner, corner], color=GREY, linewidth=0.8)
-    sides = (
-        (f"Response: {amount(total)}", INK, (0, 0), (base, height), (-8, 8), "right", "bottom"),
-        (f"Fitted: {amount(explained)}", BLUE, (0, 0), (base, 0), (0, -8), "center", "top"),
-        (
-            f"Residuals: {amount(residual)}",
-            RED,
-            (base, 0),
-            (base, height),
-            (8, 0),
-            "left",
-            "center",
-        ),
-    )
-    for words, colour, start, end, away, ha, va in sides:
-        arrow = {"arrowstyle": "-|>", "color": colour, "linewidth": 2, "shrinkA": 0, "shrinkB": 0}
-        axes.annotate("", end, start, arrowprops=arrow)
-        middle = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
-        axes.annotate(words, middle, away, textcoords="offset points", ha=ha, va=va, color=colour)
+    origin, foot, top = (0, 0), (base, 0), (base, height)
+    _side(axes, origin, top, INK, f"Response: {amount(total)}", (-8, 8), ha="right", va="bottom")
+    _side(axes, origin, foot, BLUE, f"Fitted: {amount(explained)}", (0, -8), ha="center", va="top")
+    _side(axes, foot, top, RED, f"Residuals: {amount(residual)}", (8, 0), ha="left", va="center")
     axes.set(xlim=(base / 2 - 0.6, base / 2 + 0.85), ylim=(-0.12, height + 0.08), aspect="equal")
     axes.set_axis_off()
     return figure
+
+
+def _side(
+    axes: Axes, start: Point, end: Point, colour: str, words: str, away: Point, **alignment: Any
+) -> None:
+    """An arrow, with its words `away` from its middle by so many points."""
+    arrow = {"arrowstyle": "-|>", "color": colour, "linewidth": 2, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", end, start, arrowprops=arrow)
+    middle = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
+    axes.annotate(words, middle, away, textcoords="offset points", color=colour, **alignment)
 
 
 def normal(result: MultivariateNormal, *, terms: Terms = None) -> Figure:

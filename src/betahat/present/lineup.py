@@ -1,0 +1,167 @@
+"""The coefficients of several fits, matched with one another, chosen and labelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from betahat.errors import BetahatError, suggestion
+from betahat.model.fit import Fit
+
+# A variable and the mark of one of its columns: ("sex", "[male]"), or ("TV", "").
+Part = tuple[str, str]
+# A column's parts, in any order: TV:radio and radio:TV share a line.
+Key = frozenset[Part]
+
+
+class Coefficient(NamedTuple):
+    """A column of one fit: the name of its term, its parts, and its row of the estimate table."""
+
+    term: str
+    parts: tuple[Part, ...]
+    values: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.values["term"]
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset(variable for variable, _ in self.parts)
+
+
+class Line(NamedTuple):
+    """One coefficient in each fit, with None where a fit lacks it."""
+
+    name: str
+    label: str
+    coefficients: Sequence[Coefficient | None]
+
+
+class Hidden(NamedTuple):
+    """A term with coefficients that are not shown, and whether each fit has any of those."""
+
+    name: str
+    partly: bool
+    included: Sequence[bool]
+
+
+class Lineup:
+    """A line for each coefficient that `terms` names, or for every one.
+
+    Attributes:
+        labels: What to call a coefficient, a term, a variable or a response, by its name.
+        lines: The coefficients to show, in order.
+        hidden: The other terms, besides the intercept.
+    """
+
+    def __init__(
+        self,
+        fits: Sequence[Fit],
+        level: float,
+        terms: Sequence[str],
+        labels: Mapping[str, str] | None,
+    ) -> None:
+        self._models = [_coefficients(fit, level) for fit in fits]
+        self._pooled = [pair for model in self._models for pair in model.items()]
+        every = self._merged()
+        shown = {key: every[key] for key in self._named(terms) or every}
+        self.labels = self._checked(labels, [fit.design.response for fit in fits])
+        self.lines = [
+            Line(each.name, self._label(each), [model.get(key) for model in self._models])
+            for key, each in shown.items()
+        ]
+        self.hidden = list(self._hidden(every, shown))
+
+    def shown_variables(self, place: int) -> set[str]:
+        """The variables behind the coefficients that are shown for one of the fits."""
+        shown = filter(None, (line.coefficients[place] for line in self.lines))
+        return {variable for coefficient in shown for variable in coefficient.variables}
+
+    def _merged(self) -> dict[Key, Coefficient]:
+        """Every coefficient once: a term's together, and interactions after the main effects."""
+        every: dict[Key, Coefficient] = {}
+        places: dict[frozenset[str], int] = {}
+        for key, coefficient in self._pooled:
+            every.setdefault(key, coefficient)
+            places.setdefault(coefficient.variables, len(places))
+
+        def place(key: Key) -> tuple[bool, int, int]:
+            return every[key].name != "Intercept", len(key), places[every[key].variables]
+
+        return {key: every[key] for key in sorted(every, key=place)}
+
+    def _named(self, terms: Sequence[str]) -> list[Key]:
+        known: dict[str, list[Key]] = {}
+        for key, coefficient in self._pooled:
+            known.setdefault(coefficient.term, []).append(key)
+            known.setdefault(coefficient.name, []).append(key)
+        for name in terms:
+            if name not in known:
+                raise BetahatError(
+                    f"None of the fits has a term `{name}`. {suggestion(name, known)}"
+                )
+        return [key for name in terms for key in known[name]]
+
+    def _checked(
+        self, labels: Mapping[str, str] | None, responses: Sequence[str]
+    ) -> dict[str, str]:
+        if labels is None:
+            return {}
+        if not isinstance(labels, Mapping):
+            raise BetahatError('`labels` maps names to labels, such as {"TV": "TV budget"}.')
+        known = dict.fromkeys(responses)
+        for _, each in self._pooled:
+            known |= dict.fromkeys([each.name, each.term, *sorted(each.variables)])
+        for name in labels:
+            if name not in known:
+                raise BetahatError(f"There is no `{name}` to label. {suggestion(str(name), known)}")
+        return {name: str(label) for name, label in labels.items()}
+
+    def _label(self, coefficient: Coefficient) -> str:
+        """Its own label; or, if any of its parts has one, those of its parts."""
+        labels = self.labels
+        if coefficient.name in labels:
+            return labels[coefficient.name]
+        named = [
+            labels.get(variable + mark)
+            or (f"{labels[variable]} {mark}".rstrip() if variable in labels else None)
+            for variable, mark in coefficient.parts
+        ]
+        if not any(named):
+            return coefficient.name
+        pairs = zip(named, coefficient.parts, strict=True)
+        return " × ".join(label or "".join(part) for label, part in pairs)
+
+    def _hidden(
+        self, every: Mapping[Key, Coefficient], shown: Mapping[Key, Coefficient]
+    ) -> Iterator[Hidden]:
+        def rest(model: Mapping[Key, Coefficient]) -> dict[frozenset[str], str]:
+            return {each.variables: each.term for key, each in model.items() if key not in shown}
+
+        partly = {each.variables for each in shown.values()}
+        rests = list(map(rest, self._models))
+        for variables, name in rest(every).items():
+            if variables != {"Intercept"}:
+                yield Hidden(name, variables in partly, [variables in own for own in rests])
+
+
+def _coefficients(fit: Fit, level: float) -> dict[Key, Coefficient]:
+    table = fit.table if level == fit.level else fit.coefficients.table(fit.design.names, level)
+    owners = {place: term for term in fit.design.terms for place in term.columns}
+    found = {}
+    for place, values in enumerate(table.iter_rows(named=True)):
+        name, term = values["term"], owners.get(place)
+        parts = _parts(name, [node.label for node in term.variables] if term else [name])
+        found[frozenset(parts)] = Coefficient(term.name if term else name, parts, values)
+    return found
+
+
+def _parts(name: str, variables: Sequence[str]) -> tuple[Part, ...]:
+    """A column's name cut where each of its variables starts. A level may itself have a colon."""
+    marks, rest = [], name.removeprefix(variables[0])
+    for variable in variables[1:]:
+        start = rest.find(f"]:{variable}") + 1 if rest.startswith("[") else 0
+        marks.append(rest[:start])
+        rest = rest[start + 1 + len(variable) :]
+    return tuple(zip(variables, [*marks, rest], strict=True))

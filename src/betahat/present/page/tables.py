@@ -1,0 +1,146 @@
+"""A report's tables, as text under plain headings."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from betahat import display
+from betahat.diagnostics.vif import Inflation
+from betahat.inference.anova import Anova
+from betahat.inference.marginal.axes import in_words
+from betahat.model.fit import Fit
+from betahat.questions.phrasing import figures
+from betahat.wording import amount, number, percent
+
+# More rows than anyone reads, in a table and for one of its terms.
+_MOST_ROWS, _MOST_LEVELS = 200, 20
+_HEADINGS = {
+    "term": "Term",
+    "estimate": "Estimate",
+    "std_error": "Std. error",
+    "p_value": "p-value",
+    "sum_sq": "Sum of squares",
+    "df_denom": "Error df",
+    "vif": "VIF",
+    "widening": "Widening",
+}
+
+
+class Table(NamedTuple):
+    """Rows of text, each led by its name."""
+
+    title: str
+    caption: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+
+def typeset(text: str) -> str:
+    """A number with a true minus sign, or a dash where there is none."""
+    return "–" if text == "NaN" else re.sub("^-", "−", text)
+
+
+def sentences(lines: str) -> str:
+    """The lines of a result's title, as a caption."""
+    return lines.replace("\n", ". ") + "."
+
+
+def _cells(column: pl.Series) -> list[str]:
+    if column.name in ("sum_sq", "vif", "widening"):
+        return ["" if value is None else typeset(number(value, 3)) for value in column]
+    cells = display.cells(column)
+    return list(map(typeset, cells)) if column.dtype.is_numeric() else cells
+
+
+def _estimates(table: pl.DataFrame) -> dict[str, list[str]]:
+    """Each row's estimate, error and interval, to the precision that the interval deserves."""
+    columns: dict[str, list[str]] = {"estimate": [], "std_error": [], "conf_low": []}
+    for row in table.select("estimate", "conf_low", "conf_high", "std_error").rows():
+        estimate, low, high, std_error = map(typeset, figures(row, row[:3]))
+        columns["estimate"].append(estimate)
+        columns["std_error"].append(std_error)
+        columns["conf_low"].append(low if math.isnan(row[1]) else f"{low} to {high}")
+    return columns
+
+
+def tabulated(
+    title: str,
+    caption: str,
+    table: pl.DataFrame,
+    notes: Sequence[str] = (),
+    level: float = 0.95,
+    **headings: str,
+) -> Table:
+    """A result's table under plain headings, with an interval as one column."""
+    if table.height > _MOST_ROWS:
+        notes = (*notes, f"These are the first {_MOST_ROWS} of {table.height:,} rows.")
+        table = table.head(_MOST_ROWS)
+    columns = {column.name: _cells(column) for column in table}
+    if "conf_low" in columns:
+        columns |= _estimates(table)
+        del columns["conf_high"]
+    names = _HEADINGS | {"conf_low": f"{percent(level)} interval"} | headings
+    rows = list(zip(*columns.values(), strict=True))
+    return Table(title, caption, [names.get(name, name) for name in columns], rows, notes)
+
+
+def coefficients(fit: Fit) -> Table:
+    wide = [term for term in fit.design.terms if len(term.columns) > _MOST_LEVELS]
+    hidden = [place for term in wide for place in term.columns[_MOST_LEVELS:]]
+    table = fit.table.filter(~pl.int_range(pl.len()).is_in(hidden))
+    notes = [
+        f"Only {_MOST_LEVELS} of the {len(term.columns):,} coefficients of `{term.name}` are shown."
+        for term in wide
+    ]
+    notes += [note for note in fit.notes if note not in fit.caveats]
+    columns = ("term", "estimate", "conf_low", "conf_high", "std_error", "statistic", "p_value")
+    caption = "Each is the association of one column of the model with the others held fixed."
+    return tabulated("Coefficients", caption, table[columns], notes, fit.level, statistic="t")
+
+
+def tests(result: Anova) -> Table:
+    table = result.table.drop("mean_sq")
+    if table["sum_sq"].is_null().all():
+        table = table.drop("sum_sq").drop_nulls("statistic")
+    return tabulated(
+        "Tests of whole terms", sentences(result.title), table, result.notes, statistic="F"
+    )
+
+
+def overlap(result: Inflation) -> Table:
+    caption = (
+        "Widening is how many times wider a term's intervals are than if it were unrelated to the "
+        "other terms."
+    )
+    return tabulated("Overlap among the terms", caption, result.table, result.notes)
+
+
+def _spread(low: float, mean: float, high: float, sd: float) -> list[str]:
+    """Enough digits to tell the values apart, however far from zero they lie."""
+    size = max(abs(low), abs(high))
+    digits = 3 + (max(math.floor(math.log10(size / sd)), 0) if size > 0 and sd > 0 else 0)
+    return [amount(low, digits + 1), amount(mean, digits), amount(high, digits + 1), amount(sd, 3)]
+
+
+def ranges(fit: Fit) -> Table | None:
+    """Where the numeric predictors lie."""
+    rows = []
+    for name, (low, high, mean, sd) in list(fit.support.extents.items())[:_MOST_ROWS]:
+        if fit.design.kinds[name] == "date":
+            middle = round(mean) if low.is_integer() and high.is_integer() else mean
+            cells = [
+                *(in_words(day, "date") for day in (low, middle, high)),
+                f"{amount(sd, 3)} days",
+            ]
+        else:
+            cells = [typeset(text) for text in _spread(low, mean, high, sd)]
+        rows.append([name, *cells])
+    caption = "Beyond these ranges, the model's answers rest on its form and not on evidence."
+    headings = ["Predictor", "Lowest", "Mean", "Highest", "Std. deviation"]
+    return Table("What the data cover", caption, headings, rows) if rows else None
