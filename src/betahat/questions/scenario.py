@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,55 +109,84 @@ class Totals(NamedTuple):
     """Sums over each group's rows, which add over blocks.
 
     Attributes:
-        before, after: The gradients of the predictions.
-        counts: Four rows: the rows, their change in prediction, those beyond the data, and those
-            whose prediction the data cannot estimate.
+        gradients: The gradient in θ of the change in prediction.
+        rows: The number of rows.
+        change: The change in prediction. On the model's scale the gradient gives it, and this is 0.
+        beyond: The rows that lie beyond the data, before or after the change.
+        unknown: Those among them whose prediction the data cannot estimate.
     """
 
-    before: GroupSums
-    after: GroupSums
-    counts: Array
+    gradients: GroupSums
+    rows: Array
+    change: Array
+    beyond: Array
+    unknown: Array
 
     def __add__(self, other: Any) -> Totals:  # type: ignore[override]
         return Totals(*(a + b for a, b in zip(self, other, strict=True)))
 
-    def gradients(self) -> Array:
-        """For each group, the row of [X y] that is the gradient of its total change."""
-        return (self.after.matrix().toarray() - self.before.matrix().toarray()).T
-
 
 class Comparison:
-    """Predictions for any rows before and after a change, on the model's scale or taken `back`."""
+    """Predictions for any rows before and after a change, on the model's scale or taken `back`.
 
-    def __init__(self, fit: Fit, scenario: Scenario, back: ResponseScale | None) -> None:
-        self._design, self._solution, self._support = fit.design, fit.solution, fit.support
+    Args:
+        settled: The predictors that are given values before the change.
+    """
+
+    def __init__(
+        self, fit: Fit, scenario: Scenario, settled: Iterable[str], back: ResponseScale | None
+    ) -> None:
+        self._design, self._solution = fit.design, fit.solution
         self._scenario, self._back, self._predictor = scenario, back, Predictor(fit)
+        # A predictor that is left alone cannot leave its range.
+        moved = {*settled, *scenario.changed}
+        extents = {name: extent for name, extent in fit.support.extents.items() if name in moved}
+        self._support = fit.support._replace(extents=extents)
 
-    def totals(self, block: Block, groups: Indices, count: int, *, observed: bool) -> Totals:
-        """The sums for rows at their start. `observed` rows are known to lie within the data."""
-        sums, predictions = [], []
-        beyond, unknown = np.zeros((2, block.size), bool)
-        for rows, inside in ((block, observed), (self._scenario.after(block), False)):
-            values = encode(self._design, rows)
-            matrix = to_matrix(self._design, values, rows.size, self._solution.shift.by)
-            if not inside:
-                outside, estimable = self._placed(matrix, rows)
-                beyond |= outside | ~estimable
-                unknown |= ~estimable
-            mean, steepness = matrix.dot(self._solution.theta), np.ones(rows.size)
-            if back := self._back:
-                smearing = self._support.smearing
-                mean, steepness = back.mean(mean, smearing), back.slope(mean, smearing)
-            sums.append(GroupSums(matrix, steepness, groups, count))
-            predictions.append(mean)
-        parts = (np.ones(block.size), predictions[1] - predictions[0], beyond, unknown)
-        counts = np.array([np.bincount(groups, part, count) for part in parts], float)
-        return Totals(sums[0], sums[1], counts)
+    def observed(self, batch: Batch) -> Matrix:
+        """A batch of the fit's own rows as they are predicted: with no response but the offsets."""
+        offsets = sum(batch.frame.values[node.code] for node in self._design.formula.offsets)
+        return batch.matrix.with_response(0.0 - offsets - self._solution.shift.by[-1])
+
+    def totals(
+        self, start: Block, groups: Indices, count: int, observed: Matrix | None = None
+    ) -> Totals:
+        """The sums for rows at their `start`. Rows that are as `observed` lie within the data."""
+        end = self._scenario.after(start)
+        before = self._matrix(start) if observed is None else observed
+        after = self._matrix(end)
+        beyond, unknown = self._placed(after, end)
+        if observed is None:
+            beyond, unknown = np.logical_or((beyond, unknown), self._placed(before, start))
+        change = np.zeros(count)
+        if back := self._back:
+            smearing = self._support.smearing
+            old, new = (matrix.dot(self._solution.theta) for matrix in (before, after))
+            change += np.bincount(
+                groups, back.mean(new, smearing) - back.mean(old, smearing), count
+            )
+            before = before.scaled(back.slope(old, smearing))
+            after = after.scaled(back.slope(new, smearing))
+        sparse = None if after.sparse is None else after.sparse - before.sparse
+        difference = Matrix(
+            np.subtract(after.dense, before.dense, out=after.dense), after.at, sparse
+        )
+
+        def tally(codes: Indices) -> Array:
+            return np.bincount(codes, minlength=count).astype(float)
+
+        gradients = GroupSums(difference, np.ones(start.size), groups, count)
+        return Totals(
+            gradients, tally(groups), change, tally(groups[beyond]), tally(groups[unknown])
+        )
+
+    def _matrix(self, rows: Block) -> Matrix:
+        values = encode(self._design, rows)
+        return to_matrix(self._design, values, rows.size, self._solution.shift.by)
 
     def _placed(self, matrix: Matrix, rows: Block) -> tuple[Mask, Mask]:
-        """Whether each row lies beyond the data, and whether it can be predicted."""
+        """Whether each row lies beyond the data, and whether it cannot even be predicted."""
         leverage = self._predictor.leverage(matrix)
-        extents = {name: e for name, e in self._support.extents.items() if name in rows.columns}
+        unknown = ~self._predictor.estimable(matrix, leverage)
         batch = Batch(matrix, Frame(None, {}, None, Census(rows.size)), rows)
-        beyond = self._support._replace(extents=extents).beyond(batch, leverage)
-        return beyond, self._predictor.estimable(matrix, leverage)
+        return self._support.beyond(batch, leverage) | unknown, unknown

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices
 from betahat.data.block import Block
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_fraction
 from betahat.inference import wald
 from betahat.inference.marginal.axes import Axis, Predictors, count_levels
-from betahat.inference.marginal.grid import cell_columns, cell_labels, crossed, flat_index
+from betahat.inference.marginal.cells import cell_columns, cell_labels, crossed, flat_index
 from betahat.inference.marginal.points import with_columns
 from betahat.inference.marginal.quantities import Quantities, scale_notes
 from betahat.model.fit import Fit, check_fit
@@ -49,14 +49,33 @@ class WhatIf(Titled):
     beyond: tuple[int, ...]
 
 
-class _Sums(NamedTuple):
-    """The totals for every combination of the `axes`, and what they were taken over."""
+class _Cells(NamedTuple):
+    """The mean change, and its gradient, in each combination of some axes that has any rows.
+
+    Attributes:
+        places: Their places among all the combinations.
+        over: What they were taken over, in words.
+        averaged: Whether that was the fit's rows, rather than one point each.
+    """
 
     axes: list[Axis]
+    places: Indices
     gradients: Array
-    counts: Array
+    change: Array
+    rows: Array
+    beyond: Array
     over: str
-    averaged: bool = False
+    averaged: bool
+
+    @classmethod
+    def of(cls, axes: list[Axis], parts: Sequence[Totals], over: str, *, averaged: bool) -> _Cells:
+        gradients = np.hstack([part.gradients.matrix().toarray() for part in parts])
+        counts = np.hstack([[part.rows, part.change, part.beyond, part.unknown] for part in parts])
+        places = np.flatnonzero(counts[0])
+        rows, total, beyond, unknown = counts[:, places]
+        change = np.where(unknown, np.nan, total / rows)
+        means = (gradients[:, places] / rows).T
+        return cls(axes, places, means, change, rows, beyond, over, averaged)
 
 
 def what_if(
@@ -96,57 +115,48 @@ def what_if(
     scenario, settings = Scenario.of(known, change, times, start, to), known.settings("at", at)
     if both := [name for name in settings if name in scenario.start]:
         raise BetahatError(f"`{both[0]}` is in both `at` and `start`. Give it in just one.")
+    given = settings | scenario.start
     curved = back is not None and back.link != "linear"
-    comparison = Comparison(fit, scenario, back if curved else None)
-    axes = [*settings.values(), *scenario.start.values()]
-    free = set(known.names) - {axis.name for axis in axes}
+    comparison = Comparison(fit, scenario, given, back if curved else None)
+    axes, free = list(given.values()), set(known.names) - set(given)
     if by or (free and fit.rows is not None):
-        sums = _over_rows(known, comparison, axes, as_names(by))
+        cells = _over_rows(known, comparison, axes, as_names(by))
     else:
         _require_determined(known, scenario, free, curved)
-        sums = _at_points(known, comparison, axes, free)
+        cells = _at_points(known, comparison, axes, free)
 
-    shown = [
-        axis for axis in sums.axes if axis.size > 1 or axis.name not in settings | scenario.start
-    ]
-    present = np.flatnonzero(sums.counts[0])
-    rows, total, beyond, unknown = sums.counts[:, present]
-    gradients = sums.gradients[present] / rows[:, None]
     if curved:
-        quantities = Quantities(gradients, np.where(unknown, np.nan, total / rows))
+        quantities = Quantities(cells.gradients, cells.change)
     else:
-        quantities = Quantities(gradients * (back.unit if back else 1))
-    table = estimate_table([str(scenario)] * len(rows), *quantities.estimates(fit), level)
-    leading = cell_columns(shown, table.columns)[present] if shown else pl.DataFrame()
-    groups = cell_labels(shown, named=True)
-
-    where = [f"{a.name} = {a.labels[0]}" for a in axes if a.size == 1 and a.name in settings]
-    where += [
-        f"{name} = {axis.labels[0]}"
-        for name, axis in scenario.start.items()
-        if name not in scenario.changed
-    ]
-    setting = [
-        f"at {listing(where, quote='')}" * bool(where),
-        sums.over,
-        f"{percent(level)} intervals",
-    ]
-    line = "; ".join(filter(None, setting))
+        quantities = Quantities(cells.gradients * (back.unit if back else 1))
+    table = estimate_table([str(scenario)] * len(cells.rows), *quantities.estimates(fit), level)
+    shown = [axis for axis in cells.axes if axis.size > 1 or axis.name not in given]
+    leading = cell_columns(shown, table.columns)[cells.places] if shown else pl.DataFrame()
+    labels = cell_labels(shown, named=True)
     title = f"Change in predicted {back.name if back else fit.design.response}: {scenario}\n"
-    title += line[0].upper() + line[1:] + wald.under(fit.covariance)
-    notes = [*_notes(fit, sums, table), *notes, *wald.caveats(fit)]
+    title += _subtitle(scenario, axes, cells.over, level) + wald.under(fit.covariance)
+    notes = [*_notes(fit, cells, table), *notes, *wald.caveats(fit)]
     return WhatIf(
-        title,
-        pl.DataFrame([*leading, *table]),
-        (*notes, causal_note(fit, scenario.changed)),
-        str(scenario),
-        tuple(leading.columns),
-        "response" if back else "model",
-        level,
-        tuple(groups[place] or str(scenario) for place in present),
-        tuple(map(int, rows)),
-        tuple(map(int, beyond)),
+        title=title,
+        table=pl.DataFrame([*leading, *table]),
+        notes=(*notes, causal_note(fit, scenario.changed)),
+        change=str(scenario),
+        by=tuple(leading.columns),
+        scale="response" if back else "model",
+        level=level,
+        labels=tuple(labels[place] or str(scenario) for place in cells.places),
+        rows=tuple(map(int, cells.rows)),
+        beyond=tuple(map(int, cells.beyond)),
     )
+
+
+def _subtitle(scenario: Scenario, axes: Sequence[Axis], over: str, level: float) -> str:
+    """The settings that neither the change's own words nor the table's columns show."""
+    told = scenario.start.keys() & scenario.changed
+    where = [f"{a.name} = {a.labels[0]}" for a in axes if a.size == 1 and a.name not in told]
+    parts = [f"at {listing(where, quote='')}" if where else "", over, f"{percent(level)} intervals"]
+    line = "; ".join(filter(None, parts))
+    return line[0].upper() + line[1:]
 
 
 def _check_count(axes: Sequence[Axis]) -> int:
@@ -160,7 +170,7 @@ def _check_count(axes: Sequence[Axis]) -> int:
 
 def _over_rows(
     known: Predictors, comparison: Comparison, axes: list[Axis], by: Sequence[str]
-) -> _Sums:
+) -> _Cells:
     """One pass, after one for each column of `by` whose levels the fit does not know."""
     fit = known.fit
     rows = fit.require_rows("`by`").reading(by)
@@ -180,22 +190,21 @@ def _over_rows(
 
     def measure(batch: Batch) -> list[Totals]:
         codes = [axis.codes(batch) for axis in groups]
-        observed = {name: batch.column(name) for name in columns}
-        if codes and not (grouped := np.min(codes, axis=0) >= 0).all():
+        values = {name: batch.column(name) for name in columns}
+        observed = None if axes else comparison.observed(batch)
+        if codes and len(grouped := np.flatnonzero(np.min(codes, axis=0) >= 0)) < batch.n:
             codes = [each[grouped] for each in codes]
-            observed = {name: values[grouped] for name, values in observed.items()}
-        block = Block(0, len(codes[0]) if codes else batch.n, observed)
+            values = {name: column[grouped] for name, column in values.items()}
+            observed = observed and observed.take(grouped)
+        block = Block(0, len(codes[0]) if codes else batch.n, values)
         cells = flat_index(codes, sizes, block.size)
         starts = (with_columns(block, repeated(axes, point, block.size)) for point in points)
-        return [comparison.totals(start, cells, count, observed=not axes) for start in starts]
+        return [comparison.totals(start, cells, count, observed) for start in starts]
 
     totals = rows.reduce(measure)
-    counts = np.concatenate([each.counts for each in totals], axis=1)
-    over = f"averaged over {counted(int(totals[0].counts[0].sum()), 'row')}"
+    over = f"averaged over {counted(int(totals[0].rows.sum()), 'row')}"
     over += f", by {listing(by, quote='')}" if by else ""
-    return _Sums(
-        [*groups, *axes], np.vstack([each.gradients() for each in totals]), counts, over, True
-    )
+    return _Cells.of([*groups, *axes], totals, over, averaged=True)
 
 
 def _require_determined(
@@ -217,18 +226,17 @@ def _require_determined(
 
 def _at_points(
     known: Predictors, comparison: Comparison, axes: list[Axis], free: set[str]
-) -> _Sums:
+) -> _Cells:
     """The `free` predictors do not affect the answer, so any values will do for them."""
     count, rest = _check_count(axes), [known.stand_in(name) for name in free]
     columns = repeated(axes, list(crossed([axis.size for axis in axes])), count)
     block = Block(0, count, columns | repeated(rest, [0] * len(rest), count))
-    totals = comparison.totals(block, np.arange(count), count, observed=False)
-    return _Sums(axes, totals.gradients(), totals.counts, "the same for every row" * bool(free))
+    totals = comparison.totals(block, np.arange(count), count)
+    return _Cells.of(axes, [totals], "the same for every row" if free else "", averaged=False)
 
 
-def _notes(fit: Fit, sums: _Sums, table: pl.DataFrame) -> Iterator[str]:
-    averaged = sums.averaged
-    rows, _, beyond, _ = sums.counts.sum(axis=1).astype(int).tolist()
+def _notes(fit: Fit, cells: _Cells, table: pl.DataFrame) -> Iterator[str]:
+    rows, beyond, averaged = int(cells.rows.sum()), int(cells.beyond.sum()), cells.averaged
     if unknown := int(table["estimate"].is_nan().sum()):
         yield (
             f"No estimate in {counted(unknown, 'row')} of the table: the change needs a "
