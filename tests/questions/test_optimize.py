@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.questions.optimizing.maximum import Region
 
 CHANNELS = ["TV", "radio", "newspaper"]
 
@@ -160,3 +161,21 @@ def test_a_large_budget_is_written_out(marketing):
     fit = bh.lm("sales ~ TV + radio", marketing.with_columns(pl.col("TV", "radio") * 1e9))
     best = bh.optimize(fit, over=["TV", "radio"], total=1e11)
     assert best.sentence.startswith("With 100,000,000,000 to split")
+
+
+def test_a_projection_meets_the_total_by_one_common_shift():
+    rng = np.random.default_rng(3)
+    for size in range(1, 10):
+        scale, low = 10.0 ** rng.uniform(-2, 2, size), rng.normal(size=size)
+        high = low + scale * rng.integers(0, 3, size)  # some variables have no room
+        points = low + scale * rng.normal(0, 3, (50, size))
+        for share in (0, 0.3, 1):
+            total = (low + share * (high - low)).sum()
+            found = Region(low, high, total, low, scale).project(points)
+            np.testing.assert_allclose(found.sum(axis=1), total, rtol=0, atol=1e-11)
+            assert ((low <= found) & (found <= high)).all()
+            # Nearest: no variable that could rise was shifted less than one that could fall.
+            shifts = (found - points) / scale
+            least = shifts.min(axis=1, where=found < high - 1e-9, initial=np.inf)
+            most = shifts.max(axis=1, where=found > low + 1e-9, initial=-np.inf)
+            assert (most <= least + 1e-9).all()

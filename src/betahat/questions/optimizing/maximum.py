@@ -1,7 +1,9 @@
 """The global maximum of a function over a box, perhaps with a fixed total and one more constraint.
 
 Thousands of points are tried at once, the best in several regions are climbed by SLSQP, and a
-pattern search finishes the job where the function has kinks or jumps.
+pattern search finishes the job where the function has kinks or jumps. A call of the function costs
+about the same for one point as for hundreds, so every step here asks for many. Of SciPy's global
+methods only differential evolution does that, and its random steps never meet an exact total.
 """
 
 from __future__ import annotations
@@ -11,15 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices
 
 # For points (rows): the objective, and a margin that is negative where a point is not allowed.
 Surface = Callable[[Array], tuple[Array, Array]]
 
 _POINTS = 3000
 _STARTS = 6
-_APART = 0.15
-_STEP = 1e-6
+# In units of each variable's scale: how far apart the starts lie, and the step of a difference.
+_APART, _STEP = 0.15, 1e-6
+_RETREATS = np.append(0, np.logspace(-10, 0, 41))
 _MOST_MOVES = 200
 
 
@@ -38,17 +41,29 @@ class Region(NamedTuple):
     scale: Array
 
     def project(self, points: Array) -> Array:
-        """The nearest points of the region, found by bisection on a common shift."""
+        """The nearest points of the region, in a metric of the variables' scales.
+
+        With a total that is clip(x + t·scale) for some t. The sum rises with t, and is linear
+        between the values of t at which a variable meets a bound, so a binary search among those
+        finds the right piece.
+        """
         if self.total is None:
             return np.clip(points, self.low, self.high)
-        below = ((self.low - points) / self.scale).min(axis=1, keepdims=True)
-        above = ((self.high - points) / self.scale).max(axis=1, keepdims=True)
-        for _ in range(70):
-            middle = (below + above) / 2
-            moved = np.clip(points + middle * self.scale, self.low, self.high)
-            short = moved.sum(axis=1, keepdims=True) < self.total
+        kinks = np.sort(np.hstack([(end - points) / self.scale for end in (self.low, self.high)]))
+        rows, last = np.arange(len(points)), kinks.shape[1] - 1
+
+        def moved(kink: Indices) -> Array:
+            return np.clip(points + kinks[rows, kink, None] * self.scale, self.low, self.high)
+
+        below, above = np.zeros_like(rows), np.full_like(rows, last)
+        for _ in range((last - 1).bit_length()):
+            middle = (below + above) // 2
+            short = moved(middle).sum(axis=1) < self.total
             below, above = np.where(short, middle, below), np.where(short, above, middle)
-        return moved
+        start, end = moved(below), moved(above)
+        lacking, rise = self.total - start.sum(axis=1), (end - start).sum(axis=1)
+        share = lacking / np.where(rise > 0, rise, np.inf)
+        return np.clip(start + share[:, None] * (end - start), self.low, self.high)
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Points around the centre, throughout the box, and on its faces and corners."""
@@ -70,8 +85,9 @@ def maximize(surface: Surface, region: Region, seed: int) -> Array | None:
     # Allowed points come first, by value; then the others, by how nearly they are allowed.
     order = np.lexsort((-values, -np.minimum(margins, 0)))
     spread = float(np.subtract(*np.percentile(values, [90, 10]))) or 1.0
-    starts = _far_apart(points[order], region)
-    found = np.array([*starts, *(_climb(surface, region, start, spread) for start in starts)])
+    starts = _far_apart(points, order, region)
+    peaks = [_climb(surface, region, points[start], values[start], spread) for start in starts]
+    found = np.vstack([points[starts], peaks])
     scores = _scores(surface, found)
     if not np.isfinite(scores).any():
         return None
@@ -79,50 +95,68 @@ def maximize(surface: Surface, region: Region, seed: int) -> Array | None:
 
 
 def _scores(surface: Surface, points: Array) -> Array:
+    """The function's values, with −∞ where it is undefined or not allowed."""
     values, margins = surface(points)
     return np.where((margins >= 0) & np.isfinite(values), values, -np.inf)
 
 
-def _far_apart(ranked: Array, region: Region) -> list[Array]:
-    starts: list[Array] = []
+def _far_apart(points: Array, ranked: Indices, region: Region) -> list[int]:
+    """The places of the best few points, passing over any that is near a better one."""
+    starts: list[int] = []
     apart = _APART * np.minimum(region.scale, region.high - region.low)
     while len(ranked) and len(starts) < _STARTS:
         starts.append(ranked[0])
-        ranked = ranked[(np.abs(ranked - ranked[0]) > apart).any(axis=1)]
+        ranked = ranked[(np.abs(points[ranked] - points[ranked[0]]) > apart).any(axis=1)]
     return starts
 
 
-def _climb(surface: Surface, region: Region, start: Array, spread: float) -> Array:
+class _Local(NamedTuple):
+    """What SLSQP needs at a point: the loss to lower, the margin to keep, and their gradients."""
+
+    loss: float
+    margin: float
+    loss_gradient: Array
+    margin_gradient: Array
+
+
+def _climb(surface: Surface, region: Region, start: Array, height: float, spread: float) -> Array:
+    """The local maximum above a start, where the function is `height`.
+
+    SLSQP works in u = (x − start)/scale, and in units of the function's `spread`.
+    """
     from scipy.optimize import minimize
 
     size, scale = len(start), np.clip(region.high - region.low, 1e-9 * region.scale, region.scale)
-    base, known = surface(start[None])[0][0], {}
+    steps = _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+    ahead, behind = slice(1, size + 1), slice(size + 1, None)
+    known: dict[bytes, _Local] = {}
 
-    def measured(u: Array) -> tuple[Array, Array]:
-        """The scaled objective and the margin, then their gradients, from one call."""
+    def local(u: Array) -> _Local:
+        """By central differences, from one call of the function."""
         if (key := u.tobytes()) not in known:
-            steps = _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
             points = np.clip(start + (u + steps) * scale, region.low, region.high)
             values, margins = surface(points)
-            both = np.nan_to_num([(base - values) / spread, margins - 1e-10], nan=1e9)
-            both = np.clip(both, -1e12, 1e12)
-            run = (points[1 : size + 1] - points[size + 1 :]).diagonal() / scale
-            known[key] = (
-                both[:, 0],
-                (both[:, 1 : size + 1] - both[:, size + 1 :]) / np.where(run, run, 1),
-            )
+            both = np.clip([(height - values) / spread, margins - 1e-10], -1e12, 1e12)
+            both[np.isnan(both)] = 1e9
+            run = (points[ahead] - points[behind]).diagonal() / scale
+            gradients = (both[:, ahead] - both[:, behind]) / np.where(run, run, 1)
+            known[key] = _Local(*both[:, 0], *gradients)
         return known[key]
 
     constraints = [
-        {"type": "ineq", "fun": lambda u: measured(u)[0][1], "jac": lambda u: measured(u)[1][1]}
+        {
+            "type": "ineq",
+            "fun": lambda u: local(u).margin,
+            "jac": lambda u: local(u).margin_gradient,
+        }
     ]
     if region.total is not None:
         share = scale / scale.sum()
         constraints.append({"type": "eq", "fun": share.dot, "jac": lambda u: share})
     best = minimize(
-        lambda u: measured(u)[0][0],
+        lambda u: local(u).loss,
         np.zeros(size),
-        jac=lambda u: measured(u)[1][0].copy(),
+        jac=lambda u: local(u).loss_gradient.copy(),
         bounds=np.column_stack([region.low - start, region.high - start]) / scale[:, None],
         constraints=constraints,
         method="SLSQP",
@@ -130,9 +164,7 @@ def _climb(surface: Surface, region: Region, start: Array, spread: float) -> Arr
     )
     end = region.project((start + np.nan_to_num(best.x) * scale)[None])[0]
     # SLSQP may end a hair outside the constraint, so step back towards the start until inside.
-    line = np.clip(
-        end + np.outer([0, *np.logspace(-10, 0, 41)], start - end), region.low, region.high
-    )
+    line = np.clip(end + np.outer(_RETREATS, start - end), region.low, region.high)
     return line[_scores(surface, line).argmax()]
 
 

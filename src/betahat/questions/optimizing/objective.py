@@ -14,6 +14,7 @@ from betahat.errors import BetahatError, suggestion
 from betahat.formula.evaluate import evaluate_numbers
 from betahat.formula.parser import parse
 from betahat.inference.marginal.axes import Axis, Predictors
+from betahat.inference.marginal.points import with_columns
 from betahat.model.fit import Fit
 from betahat.model.predict import Predictor
 from betahat.model.response import response_scale
@@ -80,17 +81,16 @@ class Objective:
         mean = self._back.mean(eta, self._fit.support.smearing) if self._back else eta
         if self._node is None:
             return mean
-        block = self._block(points)
-        return evaluate_numbers(
-            self._node, block._replace(columns={**block.columns, self.response: mean}), {}
-        )
+        block = with_columns(self._block(points), {self.response: mean})
+        return evaluate_numbers(self._node, block, {})
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """The objective at each point, NaN where the model has none, and the points' leverage."""
         fit, step = self._fit, max(_MOST_CELLS // self._fit.design.dense_width, 1)
         if len(points) > step:
             parts = [self(points[start : start + step]) for start in range(0, len(points), step)]
-            return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+            values, leverage = np.hstack(parts)
+            return values, leverage
         with np.errstate(all="ignore"):
             block, by = self._block(points), fit.solution.shift.by
             matrix = make_batch(block, self._framing, fit.design, by, doubted=()).matrix

@@ -17,8 +17,9 @@ from betahat.inference.marginal.axes import Axis, Predictors, as_number
 from betahat.model.fit import Fit, check_fit
 from betahat.questions.causes import causal_note
 from betahat.questions.headings import unused
+from betahat.questions.optimizing.limits import limit_notes, spelled
 from betahat.questions.optimizing.objective import Objective, held_values
-from betahat.questions.optimizing.problem import Problem, Unbounded
+from betahat.questions.optimizing.problem import Problem
 from betahat.results import Result
 from betahat.wording import amount, listing, percent
 
@@ -66,7 +67,7 @@ class Optimum(Result):
         return (
             f"{among}{'the' if among else 'The'} {'lowest' if self.minimize else 'highest'} "
             f"expected {self.objective} is {amount(self.value)} ({percent(self.level)} interval "
-            f"{low} to {high}), at {_spelled(self.allocation)}."
+            f"{low} to {high}), at {spelled(self.allocation)}."
         )
 
     def sections(self) -> Iterator[Section]:
@@ -133,27 +134,29 @@ def optimize(
     if not extrapolate:
         _check_held(predictors, held)
     point = problem.unguarded() if extrapolate else problem.guarded()
-    prediction = fit.predict(goal.row(point), level=level, scale=scale)
+    row = goal.row(point)
+    prediction = fit.predict(row, level=level, scale=scale)
     # The interval of the mean, on the model's scale, is carried through the objective.
-    eta = fit.predict(goal.row(point), level=level).table["estimate", "conf_low", "conf_high"]
+    on_model_scale = prediction if prediction.scale == "model" else fit.predict(row, level=level)
+    eta = on_model_scale.table["estimate", "conf_low", "conf_high"]
     value, *ends = goal.of_means(np.tile(point, (3, 1)), eta.to_numpy()[0]).tolist()
-    notes = [*_limits(problem, point, extrapolate), *prediction.notes]
+    notes = [*limit_notes(problem, point, extrapolate), *prediction.notes]
     if held:
         settings = (f"`{name}` at {axis.labels[0]}" for name, axis in held.items())
         notes.append(f"This holds {listing(settings, quote='')}. Choose other values with `at`.")
     return Optimum(
-        goal.label,
-        sign < 0,
-        total,
-        value,
-        (min(value, *ends), max(value, *ends)),
-        level,
-        {name: given for name, given in goal.row(point).items() if name in held},
-        tuple(zip(names, point.tolist(), strict=True)),
-        goal.response if prediction.scale == "response" else fit.design.response,
-        _surface(problem, point),
-        prediction.table,
-        (*notes, causal_note(fit, names)),
+        objective=goal.label,
+        minimize=sign < 0,
+        total=total,
+        value=value,
+        interval=(min(value, *ends), max(value, *ends)),
+        level=level,
+        held={name: row[name] for name in held},
+        amounts=tuple(zip(names, point.tolist(), strict=True)),
+        response=goal.response if prediction.scale == "response" else fit.design.response,
+        surface=_surface(problem, point),
+        table=prediction.table,
+        notes=(*notes, causal_note(fit, names)),
     )
 
 
@@ -178,69 +181,6 @@ def _check_held(predictors: Predictors, held: Mapping[str, Axis]) -> None:
                 f"`{name}` at {axis.labels[0]} lies outside the data ({amount(extent.low)} to "
                 f"{amount(extent.high)}). Choose a value inside, or allow it with extrapolate=True."
             )
-
-
-def _spelled(allocation: Mapping[str, float]) -> str:
-    return listing(
-        (f"{name} {amount(value)}" for name, value in allocation.items()),
-        quote="",
-        most=MOST_VARIABLES,
-    )
-
-
-def _binding(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
-    """The limits that the answer has reached."""
-    limits = {"its lower bound": problem.bounds.low, "its upper bound": problem.bounds.high}
-    if not extrapolate:
-        limits["the smallest in the data"], limits["the largest in the data"] = problem.seen
-    for j, (name, x) in enumerate(zip(problem.names, point, strict=True)):
-        slack = 1e-9 * problem.scale[j]
-        if reached := [what for what, ends in limits.items() if abs(x - ends[j]) <= slack]:
-            yield f"`{name}` is at {amount(x)}, {reached[0]}"
-    if not extrapolate and problem.unusualness(point) > 1 - 1e-5:
-        yield "the combination is as unusual as any in the data"
-
-
-def _assumed(problem: Problem, point: Array) -> str:
-    """Where the model must still hold for a point to be trusted; nothing if within the data."""
-    beyond = []
-    for name, x, low, high in zip(problem.names, point, *problem.seen, strict=True):
-        if x > high:
-            times = f"{amount(x / high, 2)} times" if x > 1.1 * high > 0 else "above"
-            beyond.append(f"`{name}` {times} the largest seen ({amount(high)})")
-        elif x < low:
-            beyond.append(f"`{name}` below the smallest seen ({amount(low)})")
-    if beyond:
-        return f"with {listing(beyond, quote='')}"
-    unusual = problem.unusualness(point) > 1 + 1e-8
-    return "for a combination unlike any in the data" if unusual else ""
-
-
-def _declined(problem: Problem, point: Array) -> Iterator[str]:
-    """What the answer would have been without the guard, if that is better."""
-    try:
-        free = problem.unguarded()
-    except Unbounded:
-        yield f"Beyond the data, the model lets `{problem.goal.label}` keep improving."
-        return
-    except BetahatError:  # the model has too few predictions out there to compare with
-        return
-    here, there = problem.goal(np.array([point, free]))[0]
-    if problem.sign * (there - here) > 1e-9 * abs(here) and (assumed := _assumed(problem, free)):
-        yield (
-            "Unguarded (extrapolate=True), the model would choose "
-            f"{_spelled(dict(zip(problem.names, free, strict=True)))} and promise "
-            f"{amount(there)}. That assumes it still holds {assumed}."
-        )
-
-
-def _limits(problem: Problem, point: Array, extrapolate: bool) -> Iterator[str]:
-    if binding := "; ".join(_binding(problem, point, extrapolate)):
-        yield f"What limits the answer: {binding}."
-    if not extrapolate:
-        yield from _declined(problem, point)
-    elif assumed := _assumed(problem, point):
-        yield f"This assumes that the model still holds {assumed}."
 
 
 def _surface(problem: Problem, point: Array) -> pl.DataFrame:
