@@ -86,3 +86,22 @@ def test_a_date_is_not_compared_with_a_year():
     data = {"day": np.array(["1999-05-01", "2001-05-01"], "datetime64[D]"), "y": [1, 2]}
     with pytest.raises(bh.BetahatError, match="holds dates"):
         bh.explore(data, subset="day >= 2000")
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_panels_subjects_are_not_taken_for_row_ids(text, block_rows):
+    block_rows(4096)
+    subjects = pl.Series(np.arange(12_000)).cast(pl.String if text else pl.Int64)
+    assert "like an ID" in bh.explore({"person": subjects}).notes[0]
+    assert bh.explore({"person": pl.concat([subjects] * 2)}).notes == ()
+
+
+def test_each_pair_and_group_uses_its_own_complete_rows(block_rows):
+    block_rows(16)
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(4, 100))
+    values[:2][rng.random((2, 100)) < 0.2] = np.nan
+    data = pl.DataFrame(dict(zip("abcd", values, strict=True)) | {"g": ["p", "q", None, "p"] * 25})
+    found, frame = bh.explore(data, by="g"), data.to_pandas()
+    np.testing.assert_allclose(found.correlations[:, 1:], frame.corr(numeric_only=True))
+    np.testing.assert_allclose(found.groups[:, 2:], frame.groupby("g").mean())

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Kind, is_missing
-from betahat.data.levels import Levels, spell
+from betahat.data.levels import spell
 from betahat.data.opening import Data, as_source
-from betahat.data.sampling import Lottery, lots
 from betahat.data.source import ROW_NAMES, Source, as_names, block_size
 from betahat.data.summaries import Passes, drive, together
 from betahat.display import Section
@@ -21,21 +20,17 @@ from betahat.errors import BetahatError, check_count
 from betahat.formula.evaluate import check_date_comparisons, evaluate_numbers
 from betahat.model.frame import condition
 from betahat.model.prepare import column_or_expression, columns_of
+from betahat.questions.exploring.joint import Groups, measure_jointly
 from betahat.questions.exploring.oddities import oddities, overlaps
-from betahat.questions.exploring.profile import (
-    MOST_DISTINCT,
-    Profile,
-    correlations,
-    numbers_of,
-    profile,
-)
+from betahat.questions.exploring.profile import MOST_DISTINCT, Profile, profile
 from betahat.questions.headings import unused
 from betahat.results import Result
 from betahat.wording import counted
 
+T = TypeVar("T")
+
 MOST_COLUMNS = 1000
 MOST_GROUPS = 100
-SAMPLE_ROWS = 2000
 _MOST_PRINTED = 10
 
 
@@ -103,45 +98,40 @@ def explore(
     response, by = (None if name is None else source.resolve(name) for name in (response, by))
     required = [name for name in (response, by) if name is not None]
     rows = _Chosen(source, _names(source, columns, required), subset, required)
-    source, names = rows.source, rows.names
-    if response and source.kinds[response] == "text":
+    kinds = {name: rows.source.kinds[name] for name in rows.names}
+    if response and kinds[response] == "text":
         raise BetahatError(f"The response `{response}` holds text. Choose a numeric column.")
 
-    jobs: list[Passes[Any]] = [_count_rows(names), *(profile(name, source) for name in names)]
+    jobs: list[Passes[Any]] = [_count_rows(rows.names), *starmap(profile, kinds.items())]
     (n, complete), *found = drive(together(jobs), rows.reduce)
     if not n:
         raise BetahatError(
             "No rows meet the `subset` condition." if subset else "The table has no rows."
         )
-    profiles: dict[str, Profile] = dict(zip(names, found, strict=True))
+    profiles: dict[str, Profile] = dict(zip(kinds, found, strict=True))
     means = {name: p.moments.mean for name, p in profiles.items() if p.moments and p.moments.n}
-    numeric, groups = list(means), _groups(by, profiles)
+    joint = measure_jointly(rows.reduce, means, _groups(by, profiles), seed)
+    numeric, pairs = list(means), dict(zip(means, joint.correlations, strict=True))
 
-    jobs = [correlations(numeric, np.array([*means.values()])), _sample(numeric, groups, seed)]
-    jobs += [_group_means(numeric, groups)] if groups else []
-    matrix, sample, *group_means = drive(together(jobs), rows.reduce)
-    pairs = dict(zip(numeric, matrix, strict=True))
-
-    table = pl.DataFrame(
-        [_row(name, source.kinds[name], profiles[name], n) for name in names], _SCHEMA
-    )
+    table = pl.DataFrame([_row(name, kinds[name], profiles[name], n) for name in kinds], _SCHEMA)
     if response:
         against = dict(zip(numeric, pairs[response], strict=True)) if response in pairs else {}
-        correlation = pl.Series([against.get(name) for name in names], dtype=pl.Float64)
+        correlation = pl.Series([against.get(name) for name in kinds], dtype=pl.Float64)
         table = table.with_columns(correlation=correlation)
-    notes = [*source.notes, *rows.unread]
-    for name in names:
-        notes += oddities(name, source.kinds[name], profiles[name], n)
+    notes = [*rows.source.notes, *rows.unread]
+    for name, kind in kinds.items():
+        notes += oddities(name, kind, profiles[name], n)
+    headings = {unused("column", pairs): pl.Series(numeric, dtype=pl.String)}
     return Exploration(
-        n,
-        complete,
-        response,
-        by,
-        pl.DataFrame({unused("column", pairs): pl.Series(numeric, dtype=pl.String), **pairs}),
-        group_means[0] if groups else None,
-        sample,
-        table,
-        (*notes, *overlaps(numeric, matrix, response)),
+        n=n,
+        complete=complete,
+        response=response,
+        by=by,
+        correlations=pl.DataFrame({**headings, **pairs}),
+        groups=joint.group_means,
+        sample=joint.sample,
+        table=table,
+        notes=(*notes, *overlaps(numeric, joint.correlations, response)),
     )
 
 
@@ -175,7 +165,8 @@ class _Chosen:
             self.source = source.select([*(self.names or names), *needed])
         check_date_comparisons(filter(None, [self._condition]), self.source.kinds)
 
-    def reduce(self, measure: Any) -> Any:
+    def reduce(self, measure: Callable[[Block], T]) -> T:
+        """A pass: the sum of `measure` over the blocks."""
         return self.source.reduce(
             lambda block: measure(self._within(block)), block_size(len(self.names))
         )
@@ -207,58 +198,14 @@ def _count_rows(names: Sequence[str]) -> Passes[tuple[int, int]]:
     return (yield measure)
 
 
-class _Groups(NamedTuple):
-    """The column `by`."""
-
-    name: str
-    levels: Levels
-
-    def codes(self, block: Block) -> Indices:
-        """Each row's group, or −1 where that is missing."""
-        return self.levels.codes(block.columns[self.name])
-
-
-def _groups(by: str | None, profiles: Mapping[str, Profile]) -> _Groups | None:
+def _groups(by: str | None, profiles: Mapping[str, Profile]) -> Groups | None:
     if by is None:
         return None
     if (levels := profiles[by].levels) is None or not 0 < len(levels) <= MOST_GROUPS:
         raise BetahatError(
             f"`by` needs from 1 to {MOST_GROUPS} groups, unlike `{by}`. Choose another column."
         )
-    return _Groups(by, levels)
-
-
-def _sample(numeric: Sequence[str], groups: _Groups | None, seed: int) -> Passes[pl.DataFrame]:
-    """Some rows of the numeric columns, with their groups."""
-
-    def measure(block: Block) -> Lottery:
-        codes = groups.codes(block) if groups else np.zeros(block.size)
-        drawn = lots(block.start + np.arange(block.size), seed)
-        return Lottery(drawn, np.vstack([numbers_of(numeric, block), codes]), SAMPLE_ROWS)
-
-    *values, codes = (yield measure).values
-    columns = dict(zip(numeric, values, strict=True))
-    if groups:
-        labels = groups.levels.labels
-        named = [labels[int(code)] if code >= 0 else None for code in codes]
-        columns[groups.name] = pl.Series(named, dtype=pl.Enum(labels))
-    return pl.DataFrame(columns)
-
-
-def _group_means(numeric: Sequence[str], groups: _Groups) -> Passes[pl.DataFrame]:
-    """Each group's rows, and its mean of each column over the values present."""
-
-    def measure(block: Block) -> Array:
-        values = numbers_of(numeric, block)
-        member = groups.codes(block)[:, None] == np.arange(len(groups.levels))
-        return np.array([~np.isnan(values), np.nan_to_num(values)]) @ member
-
-    counts, sums = yield measure
-    with np.errstate(invalid="ignore"):
-        means = dict(zip(numeric, sums / counts, strict=True))
-    means.pop(groups.name, None)
-    sizes = {unused("n", [groups.name, *means]): groups.levels.counts}
-    return pl.DataFrame({groups.name: groups.levels.labels} | sizes | means)
+    return Groups(by, levels)
 
 
 _STATISTICS = ("mean", "sd", "min", "q1", "median", "q3", "max")

@@ -20,6 +20,7 @@ _SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999, 99999)
 
 
 def oddities(name: str, kind: Kind, found: Profile, n: int) -> Iterator[str]:
+    """Notes on one column of a table of `n` rows."""
     levels, moments = found.levels, found.moments
     if found.n < n * 0.8:
         yield f"`{name}` is missing in {1 - found.n / n:.0%} of rows, which a model using it loses."
@@ -42,7 +43,7 @@ def _text_oddities(name: str, found: Profile) -> Iterator[str]:
             return
         if twins := case_twins(levels):
             yield f"`{name}` has {listing(map(repr, twins), quote='')}, which may be one level."
-    if found.unique and found.n >= 10:
+    if found.like_id and found.n >= 10:
         yield f"`{name}` differs in every row, like an ID. Leave it out of models."
 
 
@@ -50,7 +51,7 @@ def _number_oddities(name: str, found: Profile, low: float, high: float) -> Iter
     levels, (q1, _, q3) = found.levels, found.quartiles
     words = name.casefold().replace(".", " ").replace("_", " ").split()
     named = (bool(words) and words[-1] in ("id", "code", "zip", "postcode")) or name.endswith("ID")
-    if found.whole and found.unique and found.n >= 10 and (named or high - low < 1.2 * found.n):
+    if found.like_id and found.n >= 10 and (named or high - low < 1.2 * found.n):
         yield f"`{name}` numbers the rows, like an ID. Unless it is a time, leave it out of models."
     elif found.whole and levels and (2 < len(levels) <= min(_MOST_CODES, found.n / 5) or named):
         yield (
@@ -66,6 +67,7 @@ def _number_oddities(name: str, found: Profile, low: float, high: float) -> Iter
 
 
 def overlaps(names: Sequence[str], matrix: Array, response: str | None) -> Iterator[str]:
+    """A note on the close pairs in a `matrix` of correlations, the response's aside."""
     pairs = [
         f"`{names[j]}` with `{names[k]}` ({matrix[j, k]:.2f})"
         for j, k in zip(*np.nonzero(np.triu(np.abs(matrix) >= _OVERLAP, 1)), strict=True)
