@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from betahat.model.fit import Fit
+from betahat.model.instrumental.iv import IVFit
 from betahat.wording import listing
 
 
 def instrumented(fit: Fit) -> list[str]:
     """The predictors that an instrumental-variables fit treats as endogenous."""
-    names = set(getattr(fit, "endogenous", ()))
-    terms = (term for term in fit.design.terms if term.name in names)
+    if not isinstance(fit, IVFit):
+        return []
+    terms = (term for term in fit.design.terms if term.name in fit.endogenous)
     return list(dict.fromkeys(c for term in terms for v in term.variables for c in v.columns()))
 
 

@@ -17,21 +17,13 @@ from betahat.inference.marginal.axes import Predictors
 from betahat.model.fit import Fit, check_fit
 from betahat.model.response import response_scale
 from betahat.questions.causes import causal_note, instrumented
-from betahat.questions.findings import (
-    MOST_LEVELS,
-    MOST_MODERATORS,
-    RATIO,
-    Finder,
-    Finding,
-    View,
-)
+from betahat.questions.findings import MOST_LEVELS, MOST_MODERATORS, RATIO, Finder, Finding, View
 from betahat.questions.intercept import intercept_sentence
-from betahat.questions.phrasing import Effect, Outcome, explained, sentence, unwrapped
+from betahat.questions.overall import overall_sentences, overall_unclear
+from betahat.questions.phrasing import MOST_NAMED, Effect, Outcome, sentence, unwrapped
 from betahat.results import Result, Test, estimate_table
-from betahat.wording import amount, counted, listing, number, p_clause, percent
+from betahat.wording import amount, counted, listing, p_clause, percent
 
-# Beyond this many, predictors are not named one by one.
-_MOST_NAMED = 4
 # With this many comparisons, the reader is reminded of what chance alone would show.
 _MANY = 10
 
@@ -89,42 +81,38 @@ def explain(
     estimated = [name for node in fit.design.formula.variables for name in known.of(node)]
     names = list(dict.fromkeys(map(known.resolve, as_names(focus)) if focus else estimated))
     writer, finder = _Writer(known, level), Finder(known, names)
-    said = (
-        []
-        if focus and not fit.constant_response
-        else [("overall", text) for text in writer.overall(estimated)]
-    )
+    said: list[tuple[str, str]] = []
+    if not focus or fit.constant_response:
+        said += [("overall", text) for text in overall_sentences(fit, estimated, level)]
+        writer.unclear = overall_unclear(fit, level)
     for name in () if fit.constant_response else names:
         try:
-            said += [(name, text) for text in list(writer.predictor(finder.finding(name)))]
+            said += [(name, text) for text in writer.predictor(finder.finding(name))]
         except BetahatError as error:
             said.append((name, f"`{name}` cannot be described here. {error}"))
     if not focus and fit.design.formula.intercept and "Intercept" not in fit.aliased:
         said.append(("Intercept", intercept_sentence(known, level)))
     topics, sentences = zip(*said, strict=True) if said else ((), ())
-    table = writer.table()
     title = f"What the fit of {fit.design.response or 'the response'} says, from "
     title += counted(fit.n, "row")
-    if fit.recipe and (subset := fit.recipe.options.get("subset")):
+    if subset := fit.options.get("subset"):
         title += f" where {subset}"
-    return Explanation(title, sentences, topics, table, tuple(writer.notes(names)), level)
-
-
-def overall_sentences(fit: Fit, names: Sequence[str]) -> tuple[str, ...]:
-    """What `explain` opens with: how the predictors `names`, all of the fit's, do together."""
-    return tuple(_Writer(Predictors(fit), fit.level).overall(names))
+    return Explanation(title, sentences, topics, writer.table(), tuple(writer.notes(names)), level)
 
 
 class _Writer:
-    """Writes the sentences, and keeps the numbers that they state."""
+    """Writes each predictor's sentences, and keeps what the table and the notes need of them.
+
+    Attributes:
+        unclear: Whether a sentence has left its question open.
+    """
 
     def __init__(self, known: Predictors, level: float) -> None:
         self.known, self.fit, self.level = known, known.fit, level
         self.outcome = Outcome.of(known.fit, level)
         self._endogenous = instrumented(known.fit)
         self._stated: list[_Stated] = []
-        # Whether a result has been unclear, and whether typical values have been quoted.
-        self._open = self._quoted = False
+        self.unclear = self._quoted_typical = False
 
     def table(self) -> pl.DataFrame:
         variables, terms, *numbers = zip(*self._stated, strict=True) if self._stated else [()] * 5
@@ -135,73 +123,17 @@ class _Writer:
     def _rejects(self, test: Test) -> bool:
         return test.p_value < 1 - self.level
 
-    def overall(self, names: Sequence[str]) -> Iterator[str]:
-        fit, names = self.fit, list(dict.fromkeys(names))
-        if fit.constant_response:
-            yield f"`{fit.design.response}` never varies, so there is nothing to explain."
-        if not (fit.df_model and fit.df_resid) or fit.constant_response:
-            return
-        several = len(names) > 1
-        who = listing(names) if len(names) <= _MOST_NAMED else f"the {len(names):,} predictors"
-        test, outcome = fit.f_test, self.outcome.name
-        if fit.constant is None:
-            yield (
-                f"The model has no intercept, so it assumes that `{fit.design.response}` averages "
-                "zero where every term is zero. What follows rests on that."
-            )
-            return
-        if math.isnan(test.p_value):
-            source = "The summary gives no" if fit.model == "summary" else "The data allow no"
-            yield f"{source} test of all the predictors at once."
-        elif self._rejects(test):
-            yield sentence(
-                "taken together" * several,
-                f"{who} {'are' if several else 'is'} associated with {outcome}: chance alone "
-                f"would rarely give a pattern this strong ({test.summary})",
-            )
-        else:
-            self._open = True
-            yield sentence(
-                f"the data do not show clearly whether {who}{', taken together,' * several} "
-                f"{'are' if several else 'is'} associated with {outcome}: chance alone could give "
-                f"a pattern this strong ({test.summary})"
-            )
-        if fit.model in ("lm", "summary") and fit.r2 >= 0:
-            yield self._share()
-
-    def _share(self) -> str:
-        fit = self.fit
-        share = explained(fit.r2)
-        weighted = bool(fit.weights or getattr(fit, "weighted", False))
-        response = f"`{fit.design.response}`" if fit.design.response else "the response"
-        text = (
-            f"the model accounts for {share} of the {'weighted ' * weighted}variation in {response}"
-        )
-        text += " beyond the offset" * bool(fit.design.formula.offsets)
-        if fit.r2 - fit.adj_r2 > 0.05:
-            text += f" ({100 * max(fit.adj_r2, 0):.1f}% allowing for its number of coefficients)"
-        if weighted or self.outcome.binary or fit.r2 > 1 - 1e-14 or not fit.sigma > 0:
-            return sentence(text)
-        miss = abs(self.outcome.factor) * fit.sigma
-        if self.outcome.logged:
-            size = f"a factor of {1 + float(number(math.expm1(min(miss, 700)), 2)):g}"
-        else:
-            size = amount(miss, 3) + self.outcome.unit
-        return sentence(text, f"and typically misses a row's value by about {size}")
-
     def predictor(self, finding: Finding) -> Iterator[str]:
         name, outcome = finding.axis.name, self.outcome.name
         held = self._held([name, *finding.partners])
-        if finding.overall and not finding.partners and finding.overall.p_value >= 0:
+        if (test := finding.overall) and not math.isnan(test.p_value):
             how = f"differs among the {finding.axis.size:,} levels of `{name}`"
             if finding.shape == "curve":
+                yield f"`{name}` is modelled by a curve, so no single slope describes it."
                 how = f"varies with `{name}`"
-            claim = f"{self.outcome.average} {how}"
-            if not self._rejects(finding.overall):
-                self._open, claim = True, f"the data do not show clearly whether {claim}"
-            claim += f" ({finding.overall.summary})"
-            curve = f"`{name}` is modelled by a curve, so no single slope describes it."
-            yield from [curve] * (finding.shape == "curve")
+            claim = f"{self.outcome.average} {how} ({test.summary})"
+            if not self._rejects(test):
+                self.unclear, claim = True, f"the data do not show clearly whether {claim}"
             yield sentence(held, claim)
         for view in finding.views:
             if view.moderator and view.differs:
@@ -221,7 +153,7 @@ class _Writer:
 
     def _held(self, moving: Sequence[str]) -> str:
         others = [name for name in self.known.names if name not in moving]
-        if len(others) > _MOST_NAMED:
+        if len(others) > MOST_NAMED:
             return "with the other predictors held fixed"
         return f"with {listing(others)} held fixed" if others else ""
 
@@ -232,7 +164,7 @@ class _Writer:
         elif self._rejects(test):
             text = f"{link} depends on `{other}` ({p_clause(test.p_value)})"
         else:
-            self._open = True
+            self.unclear = True
             text = (
                 f"the model lets {link} depend on `{other}`, though the data do not show clearly "
                 f"that it does ({p_clause(test.p_value)})"
@@ -247,40 +179,39 @@ class _Writer:
         name, each = finding.axis.name, len(finding.ends)
         table = estimate_table([name] * len(view.found.estimate), *view.found, self.level)
         effects = table.select("estimate", "conf_low", "conf_high", "p_value").rows()
-        unknown = []
-        self._quoted |= finding.shape == "curve" or bool(
-            view.moderator and not view.moderator.levels
-        )
+        moderator, unknown = view.moderator, []
+        if finding.shape == "curve" or (moderator and not moderator.levels):
+            self._quoted_typical = True
         for place, effect in enumerate(map(Effect._make, effects)):
             group, pair = divmod(place, each)
             setting = _setting(view, group)
-            subject, label = self._subject(finding, pair)
-            std_error, df = view.found.std_error[place], view.found.df[place]
             if finding.axis.size > MOST_LEVELS:
                 yield sentence(setting, held, self._widest(finding, effect))
                 continue
-            if view.moderator:
-                label += f" ({view.moderator.name} = {view.moderator.labels[group]})"
+            subject, label = self._subject(finding, pair)
+            if moderator:
+                label += f" ({moderator.name} = {moderator.labels[group]})"
+            std_error, df = view.found.std_error[place], view.found.df[place]
             self._stated.append(_Stated(name, label, effect.estimate, std_error, df))
-            stepwise = finding.shape in ("line", "log", "curve")
             if math.isnan(effect.estimate):
                 unknown.append(label.removeprefix(f"{name}: "))
             elif effect.estimate == 0 and (self.fit.solution.perfect or not std_error > 0):
-                between = subject.replace(" than where ", " and where ")
-                what = (
-                    f"no change for {subject}" if stepwise else f"no difference between {between}"
-                )
-                who = "the fit" if self.fit.solution.perfect else "the model, by its form,"
-                yield sentence(setting, f"{who} gives {what}")
+                yield sentence(setting, self._exactly_zero(finding, subject))
             else:
-                self._open |= effect.low <= 0 <= effect.high
-                tell = self.outcome.change if stepwise else self.outcome.difference
+                self.unclear |= effect.low <= 0 <= effect.high
+                tell = self.outcome.change if finding.continuous else self.outcome.difference
                 yield sentence(setting, held, tell(subject, effect))
         if len(unknown) == len(effects):
             yield f"The data cannot estimate the part that `{name}` plays: {_why_not(finding)}."
         elif unknown:
-            which = listing(unknown, quote="", last="or", most=_MOST_NAMED + 1)
+            which = listing(unknown, quote="", last="or", most=MOST_NAMED + 1)
             yield f"The data cannot estimate {which}: they lack the combinations of values needed."
+
+    def _exactly_zero(self, finding: Finding, subject: str) -> str:
+        who = "the fit" if self.fit.solution.perfect else "the model, by its form,"
+        if finding.continuous:
+            return f"{who} gives no change for {subject}"
+        return f"{who} gives no difference between {subject.replace(' than where ', ' and where ')}"
 
     def _subject(self, finding: Finding, pair: int) -> tuple[str, str]:
         """What is compared, for a sentence and for the table."""
@@ -334,7 +265,7 @@ class _Writer:
                 f"Differences are in `{fit.design.response}`. For `{back.name}` itself, use "
                 '`what_if` with scale="response".'
             )
-        if self._quoted:
+        if self._quoted_typical:
             values = "its 10th, 50th and 90th percentiles"
             if fit.rows is None:
                 values = "its mean and a standard deviation to either side"
@@ -343,7 +274,7 @@ class _Writer:
             yield f"Intervals and tests use these standard errors: {fit.covariance.description}."
         elif fit.weights:
             yield "Intervals take the weights as inverse variances, which survey weights are not."
-        if self._open:
+        if self.unclear:
             yield (
                 "An unclear result is not evidence of absence: the interval shows how large an "
                 "association the data allow."
@@ -366,10 +297,10 @@ def _setting(view: View, group: int) -> str:
     places = [f"`{shown.name}` is {shown.labels[group]}"] if shown else []
     if view.at_mean:
         verb = "is at its mean" if len(view.at_mean) == 1 else "are at their means"
-        places.append(f"{listing(view.at_mean, most=_MOST_NAMED)} {verb}")
+        places.append(f"{listing(view.at_mean, most=MOST_NAMED)} {verb}")
     parts = [f"where {' and '.join(places)}"] if places else []
     if view.averaged:
-        names = listing(view.averaged, most=_MOST_NAMED)
+        names = listing(view.averaged, most=MOST_NAMED)
         parts.append(f"averaging equally over the levels of {names}")
     return ", ".join(parts)
 

@@ -15,11 +15,11 @@ from betahat.errors import BetahatError
 from betahat.formula import functions
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node, quote_name
-from betahat.inference import wald
 from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import Grid
 from betahat.inference.marginal.points import encode, to_matrix
 from betahat.inference.marginal.quantities import Estimates, Quantities
+from betahat.inference.printed.fit import PartialFit
 from betahat.model.fit import Fit
 from betahat.questions.scenario import repeated
 from betahat.questions.typical import Typical, discrete, measured, rounded, span
@@ -73,6 +73,11 @@ class Finding(NamedTuple):
     partners: Mapping[str, Test] = MappingProxyType({})
     views: Sequence[View] = ()
 
+    @property
+    def continuous(self) -> bool:
+        """Whether its comparisons are steps along a scale, rather than between kinds of row."""
+        return self.shape in ("line", "log", "curve")
+
 
 class Finder:
     """Works out a `Finding` for any of the predictors `names`, with two passes for them all."""
@@ -86,7 +91,10 @@ class Finder:
         self._typical = Typical(known, wanted)
 
     def _shape(self, name: str) -> tuple[Shape, Sequence[float]]:
-        """How the terms depend on a predictor, going by their values across its range."""
+        """How the terms depend on a predictor, and two values that show it if two can.
+
+        This goes by the terms' values across its range, so it does not matter how they are spelled.
+        """
         if discrete(self.known, name):
             return "levels", ()
         nodes, (low, high) = self.known.variables(name), span(self.known, name)
@@ -113,16 +121,18 @@ class Finder:
         return "curve", ()
 
     def _probe(self, node: Node, name: str, x: Array) -> Array:
-        others = [self._last(other) for other in node.columns() if other != name]
+        """A variable where `name` is x, and any other column in it is at its last value."""
+        others = [self._range(other) for other in node.columns() if other != name]
         block = Block(0, len(x), repeated(others, [-1] * len(others), len(x)) | {name: x})
         return np.asarray(evaluate(node, block, self.fit.design.learned), float)
 
-    def _last(self, name: str) -> Axis:
+    def _range(self, name: str) -> Axis:
         if self.known.is_factor(name):
             return self.known.usual(name)
         return Axis.of_numbers(name, span(self.known, name))
 
     def finding(self, name: str) -> Finding:
+        """A view for each of its first few partners, or else one that averages over them."""
         shape, values = self._shapes[name]
         axis = Axis.of_numbers(name, values) if len(values) else self._typical.of(name)
         ends = np.arange(1, axis.size)
@@ -133,8 +143,8 @@ class Finder:
             low, high = values
             scale = step / (high - low) if shape == "line" else math.log(RATIO, high / low)
         finding = Finding(shape, axis, starts, ends, step)
-        if not wald.has_factor(self.fit):
-            return finding._replace(views=[self._from_coefficients(finding, scale)])
+        if isinstance(fit := self.fit, PartialFit):
+            return finding._replace(views=[self._from_coefficients(fit, finding, scale)])
         finding = self._tested(finding)
         views = []
         for other, differs in list(finding.partners.items())[:MOST_MODERATORS]:
@@ -186,16 +196,16 @@ class Finder:
         found = found._replace(estimate=without_noise(self.fit, rows, found.estimate))
         return View(moderator, None, found, at_mean, averaged)
 
-    def _from_coefficients(self, finding: Finding, scale: float) -> View:
+    def _from_coefficients(self, fit: PartialFit, finding: Finding, scale: float) -> View:
         """A printout has no covariances, so it gives only comparisons that are one coefficient."""
-        axis, design = finding.axis, self.fit.design
+        axis, design = finding.axis, fit.design
         if self.known.partners(axis.name) or axis.size > MOST_LEVELS:
-            raise BetahatError(getattr(self.fit, "lacking", ""))
+            raise BetahatError(fit.lacking)
         columns = repeated(self._stand_ins, [0] * len(self._stand_ins), axis.size)
         values = encode(design, Block(0, axis.size, columns | {axis.name: axis.values}))
         rows = to_matrix(design, values, axis.size, None).toarray().T
         rows = scale * (rows[finding.ends] - rows[finding.starts])
-        found = self.fit.constrain(rows[:, :-1], rows[:, -1])
+        found = fit.constrain(rows[:, :-1], rows[:, -1])
         df = np.full(len(rows), found.df, float)
         return View(None, None, Estimates(found.estimate, found.std_error, df))
 

@@ -14,6 +14,8 @@ from betahat.model.fit import Fit
 from betahat.model.response import response_scale
 from betahat.wording import amount, number, p_clause, percent
 
+# Beyond this many, predictors are not named one by one.
+MOST_NAMED = 4
 _POINTS = " percentage points"
 
 
