@@ -96,3 +96,14 @@ def test_it_behaves_as_a_result():
 def test_mistakes_are_named(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call()
+
+
+@pytest.mark.parametrize("offset", [0, 1e7, 1e9])
+@pytest.mark.parametrize("gap", [0, 3])
+def test_a_sum_of_squares_about_the_mean_ignores_a_common_offset(offset, gap):
+    mean, centring = offset + gap * np.eye(20)[0], np.eye(20) - 1 / 20
+    form = MultivariateNormal(mean).quadratic_form(centring)
+    noncentrality = gap**2 * 19 / 20
+    assert (form.df, form.noncentrality) == (19, pytest.approx(noncentrality, rel=1e-5))
+    assert form.mean == pytest.approx(19 + noncentrality, rel=1e-5)
+    assert form.draws.mean() == pytest.approx(form.mean, rel=0.02)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.linalg import solve_triangular
 
 from betahat.arrays import EPSILON, Array, frozen
 from betahat.data.source import as_names
@@ -35,6 +36,7 @@ class MultivariateNormal(Result):
 
     Attributes:
         root: A matrix L of full column rank with LLᵀ = Σ, so that Y = μ + LZ for standard normal Z.
+            At full rank it is the Cholesky factor.
     """
 
     mean: Array
@@ -97,13 +99,12 @@ class MultivariateNormal(Result):
             points = points[..., None]
         if points.shape[-1] != len(self.mean):
             raise BetahatError(f"A point needs {len(self.mean)} values, not {points.shape[-1]}.")
-        inverse = np.linalg.inv(self.root / self.sd[:, None])
-        return (((points - self.mean) / self.sd @ inverse.T) ** 2).sum(axis=-1)
+        z = solve_triangular(self.root, (points - self.mean).reshape(-1, self.rank).T, lower=True)
+        return (z.T.reshape(points.shape) ** 2).sum(axis=-1)
 
     def log_density(self, y: Any) -> Any:
         """The log of `density`, which does not underflow."""
-        distance = self.mahalanobis(y)
-        log_root = np.linalg.slogdet(self.root / self.sd[:, None])[1] + np.log(self.sd).sum()
+        distance, log_root = self.mahalanobis(y), np.log(self.root.diagonal()).sum()
         return -(distance + self.rank * math.log(2 * math.pi)) / 2 - log_root
 
     def density(self, y: Any) -> Any:
@@ -112,8 +113,7 @@ class MultivariateNormal(Result):
 
     def draw(self, n: int = 1, *, seed: int = 0) -> pl.DataFrame:
         """A table of `n` independent draws, with a column for each component."""
-        rng = np.random.default_rng(check_count("seed", seed, 0))
-        draws = self.mean + rng.standard_normal((check_count("n", n), self.rank)) @ self.root.T
+        draws = self.mean + self._standard(check_count("n", n), seed) @ self.root.T
         return pl.DataFrame(dict(zip(self.names, draws.T, strict=True)))
 
     def linear(self, a: Any, b: Any = 0, names: Sequence[str] | None = None) -> MultivariateNormal:
@@ -170,18 +170,28 @@ class MultivariateNormal(Result):
         matrix = (matrix + matrix.T) / 2
         weights, axes = np.linalg.eigh(self.root.T @ matrix @ self.root)
         weights[np.abs(weights) <= _ZERO * (self.sd @ np.abs(matrix) @ self.sd)] = 0
-        pull = matrix @ self.mean
-        slopes, constant = pull @ self.root @ axes, float(self.mean @ pull)
-        rounding = _ZERO * float(np.abs(self.mean) @ np.abs(matrix) @ np.abs(self.mean))
-        constant *= abs(constant) > rounding
-        points = self.draw(check_count("reps", reps, 2), seed=seed).to_numpy()
+        pull, size = matrix @ self.mean, np.abs(self.mean) @ np.abs(matrix)
+        slopes, rounding = pull @ self.root @ axes, _ZERO * float(size @ np.abs(self.mean))
+        slopes[np.abs(slopes) <= 8 * EPSILON * (size @ np.abs(self.root) @ np.abs(axes))] = 0
+        # Rounding in μᵀAμ grows as μ², and in the slopes only as μ. So where it cannot be told from
+        # the constant that completes the square, or from zero, that is the better value.
+        constant = float(self.mean @ pull)
+        completing = float((slopes[weights != 0] ** 2 / weights[weights != 0]).sum())
+        constant = next((c for c in (completing, 0.0) if abs(c - constant) <= rounding), constant)
+        # Drawing in these axes, rather than Y itself, loses no digits to a large mean.
+        z = self._standard(check_count("reps", reps, 2), seed) @ axes
+        draws = np.einsum("ij,ij,j->i", z, z, weights) + 2 * (z @ slopes) + constant
         return QuadraticForm(
             float(weights.sum() + constant),
             float(2 * weights @ weights + 4 * slopes @ slopes),
             *_chi_squared(weights, slopes, constant, rounding),
             frozen(weights[weights != 0][::-1]),
-            frozen(np.einsum("ij,ij->i", points @ matrix, points)),
+            frozen(draws),
         )
+
+    def _standard(self, n: int, seed: int) -> Array:
+        """`n` draws of Z, one to a row."""
+        return np.random.default_rng(check_count("seed", seed, 0)).standard_normal((n, self.rank))
 
     def _place(self, name: str | int) -> int:
         if name in self.names:
