@@ -9,8 +9,6 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.errors import BetahatError
 
-MOST_SQUARE_ROWS = 20_000
-
 
 def numbers(name: str, values: Any) -> Array:
     """`values` as a new array of finite numbers."""

@@ -76,6 +76,7 @@ class Linear:
 
 
 def ols(world: World, model: Model) -> Linear:
+    """A = Qᵀ."""
     return Linear(world, model, model.q)
 
 
@@ -88,7 +89,8 @@ def gls(world: World, model: Model) -> Linear:
 def chance_within(gaps: Array, critical: float, df: int, noncentrality: float) -> Array | None:
     """P(|Z + gap| ≤ critical·S), where df·S² is an independent noncentral chi-squared.
 
-    That is the law of a t statistic when omitted terms bias both the estimate and s².
+    That is the law of a t statistic when omitted terms bias both the estimate and s². It is found
+    by Gauss–Hermite quadrature over the normal scores of S; None if that would be too slow.
     """
     if noncentrality > _MOST_NONCENTRALITY:
         return None
@@ -98,5 +100,5 @@ def chance_within(gaps: Array, critical: float, df: int, noncentrality: float) -
         squares = special.chndtrix(shares, df, noncentrality)
     else:
         squares = special.chdtri(df, 1 - shares)
-    margins, gaps = critical * np.sqrt(squares / df), np.abs(gaps)[:, None]
+    margins, gaps = critical * np.sqrt(squares / df), np.abs(gaps)[..., None]
     return (special.ndtr(margins - gaps) - special.ndtr(-margins - gaps)) @ weights / weights.sum()

@@ -39,11 +39,13 @@ class Method(NamedTuple):
 
 
 def _method(name: str, linear: exact.Linear) -> Method:
+    """A linear estimator, as yet without standard errors."""
     k, n = linear.a.shape
     return Method(name, linear.model, lambda y: y @ linear.a.T, linear, df=n - k)
 
 
 def squares(values: Array) -> Array:
+    """Each row's sum of squares."""
     return np.einsum("ij,ij->i", values, values)
 
 
@@ -89,6 +91,7 @@ def _sandwich(method: Method, world: World, cov: str) -> Method:
 
 
 def _newey_west(scores: Array) -> Array:
+    """Each row's long-run sum of squares, with Bartlett weights and `lm`'s default lags."""
     lags = default_lags(scores.shape[1])
     total = squares(scores)
     for lag in range(1, lags + 1):

@@ -17,7 +17,8 @@ from betahat.errors import BetahatError, check_count
 from betahat.model.fit import Fit
 from betahat.results import Result
 from betahat.theory import exact
-from betahat.theory.world import Errors, Model, Predictors, World, make_world
+from betahat.theory.premises import Errors, Predictors, make_world
+from betahat.theory.world import Model, World
 from betahat.wording import amount
 
 

@@ -18,8 +18,9 @@ from betahat.linalg.matrix import Matrix
 from betahat.model.fit import Fit, check_fit
 from betahat.model.rows import Batch
 from betahat.results import Result
-from betahat.theory.checks import MOST_SQUARE_ROWS
 from betahat.wording import counted
+
+MOST_SQUARE_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,15 +21,16 @@ from betahat.theory import methods
 from betahat.theory.checks import numbers
 from betahat.theory.exact import chance_within
 from betahat.theory.methods import Method
-from betahat.theory.world import Errors, Predictors, World, make_world
+from betahat.theory.premises import Errors, Predictors, make_world
+from betahat.theory.world import World
 from betahat.wording import percent
 
 DISTRIBUTIONS = ("normal", "t", "skewed")
 MOST_DRAWS = 10**8
 _CELLS_AT_ONCE = 2**16
 _T_DF = 5
-_PRINTED = ("term", "truth", "mean", "exact_mean", "sd", "exact_sd", "mean_se", "coverage")
-_PRINTED_LAST = ("exact_coverage", "power")
+_PRINTED = ("term", "truth", "mean", "exact_mean", "sd", "exact_sd", "mean_se")
+_SHARES = ("coverage", "exact_coverage", "power")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +73,7 @@ class Simulation(Result):
         yield self.title
         for (model, method), rows in self.table.group_by("model", "method", maintain_order=True):
             yield f"{model}, by {method}"
-            yield _without_blanks(rows.select(*_PRINTED, *_PRINTED_LAST))
+            yield _without_blanks(rows.select(*_PRINTED, *_SHARES))
         yield "Mean squared error of prediction, on the rows fitted and on new responses there"
         shown = self.prediction.drop("noise", "squared_bias", "variance")
         yield _without_blanks(shown.drop("model") if len(self.world.models) == 1 else shown)
@@ -145,29 +146,22 @@ def simulate(
         raise BetahatError(
             f"That would keep {size:,} estimates, and the limit is {MOST_DRAWS:,}. Lower `reps`."
         )
-    chunks = []
-    with progress("Simulating", reps) as advance:
-        for y in _responses(world, reps, distribution, seed):
-            chunks.append([_fit(method, world, y) for method in chosen])
-            advance(len(y))
-    fits = [
-        _Fits(*map(np.concatenate, zip(*each, strict=True))) for each in zip(*chunks, strict=True)
-    ]
+    fits = _replicate(chosen, world, reps, distribution, seed)
     pairs = list(zip(chosen, fits, strict=True))
     normal = distribution == "normal"
     title = f"{reps:,} simulated samples, with {percent(level)} intervals\n{world.describe()}"
     return Simulation(
-        title if normal else f"{title} Their distribution is {distribution}.",
-        pl.concat([_coefficient_table(world, *pair, level, normal) for pair in pairs]),
-        pl.concat([_prediction_table(world, *pair) for pair in pairs]),
-        reps,
-        level,
-        distribution,
-        seed,
-        world.notes,
-        frozen(np.hstack([each.estimates for each in fits])),
-        frozen(np.hstack([each.std_errors for each in fits])),
-        world,
+        title=title if normal else f"{title} Their distribution is {distribution}.",
+        table=pl.concat([_coefficient_table(world, *pair, level, normal) for pair in pairs]),
+        prediction=pl.concat([_prediction_table(world, *pair) for pair in pairs]),
+        reps=reps,
+        level=level,
+        distribution=distribution,
+        seed=seed,
+        notes=world.notes,
+        draws=frozen(np.hstack([each.estimates for each in fits])),
+        std_errors=frozen(np.hstack([each.std_errors for each in fits])),
+        world=world,
     )
 
 
@@ -207,14 +201,28 @@ def _responses(world: World, reps: int, distribution: str, seed: int) -> Iterato
         yield world.mean + world.noise.errors(z)
 
 
-def _fit(method: Method, world: World, y: Array) -> _Fits:
+def _replicate(
+    chosen: Sequence[Method], world: World, reps: int, distribution: str, seed: int
+) -> list[_Fits]:
+    """Every method on the same responses."""
+    roundings = [world.rounding(method.model) for method in chosen]
+    parts: list[list[_Fits]] = [[] for _ in chosen]
+    with progress("Simulating", reps) as advance:
+        for y in _responses(world, reps, distribution, seed):
+            for method, rounding, own in zip(chosen, roundings, parts, strict=True):
+                own.append(_fit(method, world, y, rounding))
+            advance(len(y))
+    return [_Fits(*map(np.concatenate, zip(*own, strict=True))) for own in parts]
+
+
+def _fit(method: Method, world: World, y: Array, rounding: Array) -> _Fits:
     model = method.model
     y = y - model.offset
     effects = method.fit(y)
     fitted = effects @ model.q
     residuals, misses = y - fitted, fitted - (world.mean - model.offset)
     estimates = effects @ model.to_coefficients.T
-    estimates[np.abs(estimates) <= world.rounding(model)] = 0  # the lasso's zeros are exact
+    estimates[np.abs(estimates) <= rounding] = 0  # the lasso's zeros are exact
     return _Fits(
         estimates,
         method.std_error(residuals) if method.std_error else np.full(estimates.shape, np.nan),
@@ -244,12 +252,10 @@ def _coefficient_table(
         columns["coverage"] = (np.abs(estimates - truth) <= margins).mean(axis=0)
         columns["power"] = (np.abs(estimates) > margins).mean(axis=0)
         if normal and linear and method.noncentrality is not None:
-            gaps = np.concatenate([linear.expected - truth, linear.expected]) / np.tile(
-                linear.sd, 2
-            )
+            gaps = np.array([linear.expected - truth, linear.expected]) / linear.sd
             chances = chance_within(gaps, critical, method.df, method.noncentrality)
             if chances is not None:
-                covered, accepted = np.split(chances, 2)
+                covered, accepted = chances
                 columns |= {"exact_coverage": covered, "exact_power": 1 - accepted}
     return _labelled(world, method, {"term": method.model.names}, columns)
 
