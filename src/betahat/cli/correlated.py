@@ -60,7 +60,7 @@ def gls(
     result = bh.gls(
         formula,
         reading.open(data),
-        V=matrix and _read_matrix(matrix),
+        V=_read_matrix(matrix) if matrix else None,
         correlation=correlation,
         group=group,
         variance=variance,
