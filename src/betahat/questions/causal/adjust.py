@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,37 +11,33 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
-from betahat.data.summaries import Moments
 from betahat.display import Section
 from betahat.errors import BetahatError, check_fraction, warn
+from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, Term, term_name
-from betahat.linalg.matrix import Matrix
-from betahat.linalg.solution import Solution, solve
-from betahat.model.covariances.clustered import few_clusters
-from betahat.model.covariances.sandwich import Errors, estimate_covariance
+from betahat.linalg.solution import Solution
+from betahat.model.covariances.clustered import few_clusters, twin_clusters
 from betahat.model.lm import least_squares
 from betahat.model.prepare import column_or_expression, expand_on, prepare, reading_notes
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
+from betahat.questions.causal.modifiers import modifier_p_values
 from betahat.questions.causal.reformulate import columns_in, distinct, with_terms
+from betahat.questions.causal.strata import blank_strata, strata_table, within_strata
 from betahat.questions.causal.submodels import (
     Effect,
     Joint,
-    Stratum,
-    effect_in,
+    Stacked,
+    Submodel,
+    exposure_columns,
     exposure_contrasts,
     jointly,
 )
-from betahat.results import Test, Titled, estimate_table, f_test
+from betahat.results import Test, Titled
 from betahat.wording import counted, listing, percent
 
-T = TypeVar("T")
-
 _MOST_CONTRASTS = 100
-_MOST_STRATUM_ESTIMATES = 200
 _MOST_COVARIATES = 50
-# A robust test of more columns than this rejects far too often.
-_MOST_INTERACTION_COLUMNS = 30
 _CONFOUNDS = 0.1
 _SHARPENS = 0.95
 _MEDIATOR = (
@@ -124,44 +119,38 @@ def adjust(
     rows = prepare(model, source, weights=weights, subset=subset, groups=groups)
     rows = with_terms(rows, model.terms, intercept=bool(rows.design.anchor))
     solution, census = least_squares(rows)
-    names, contrasts = exposure_contrasts(rows, variables)
-    own = [term for term in model.terms if set(term) <= set(variables)]
+    names = [rows.design.names[place] for place in exposure_columns(rows.design, variables)]
     _check(rows, solution, census.used, exposure, len(names), cluster)
-
-    def effect(terms: Sequence[Term]) -> Effect:
-        places = [k for t in rows.design.terms if t.variables in terms for k in t.columns]
-        return effect_in(solution, contrasts, np.array([*rows.design.anchor, *places]))
-
-    crude, adjusted = effect(own), effect(model.terms)
-    if (lost := np.isnan(adjusted.estimate)).any():
-        raise BetahatError(
-            f"The effect of `{names[lost.argmax()]}` cannot be estimated: it never varies once "
-            "the other terms are fixed. Remove those that determine it."
-        )
     notes, warnings = reading_notes(rows)
     notes += census.notes()
     if aliased := [rows.design.names[k] for k in np.flatnonzero(~solution.kept)]:
         warnings.append(f"Left out for following from other columns: {listing(aliased, most=6)}.")
+    warnings += twin_clusters(cluster, rows.groups[cluster]) if cluster else ()
+    own = [term for term in model.terms if set(term) <= set(variables)]
     covariates = [term for term in model.terms if not set(term) & set(variables)]
     if len(own) + len(covariates) < len(model.terms):
         notes.append(f"The effect of `{exposure}` varies with other terms: this is its average.")
     if len(covariates) > _MOST_COVARIATES:
         notes.append(f"Roles are worked out for at most {_MOST_COVARIATES} covariates.")
         covariates = []
-    sets = [[crude, adjusted]]
-    for term in covariates:
-        alone = [other for other in model.terms if other in own or set(other) <= set(term)]
-        without = [other for other in model.terms if not set(term) <= set(other)]
-        sets.append([crude, effect(alone), effect(without), adjusted])
+
+    contrasts = exposure_contrasts(rows, variables)[0]
+    sets = _comparisons(rows.design, solution, contrasts, own, covariates)
+    if (lost := np.isnan(sets[0].estimates[1])).any():
+        raise BetahatError(
+            f"The effect of `{names[lost.argmax()]}` cannot be estimated: it never varies once "
+            "the other terms are fixed. Remove those that determine it."
+        )
     if strata is not None:
-        sets.append(_within_strata(rows, variables, strata, len(names), cluster))
+        sets.append(within_strata(rows, variables, strata, cluster))
     both, *joints = jointly(rows, sets, cluster, census.used - solution.rank)
     notes += few_clusters(both.df) if cluster else ()
     by_stratum = homogeneity = None
     if strata is not None:
-        by_stratum, homogeneity = _strata_table(joints.pop(), rows, strata, names, level)
-        notes += _blank_strata(by_stratum)
-    modifiers = [_modifier_p_value(rows, own, term, cluster) for term in covariates]
+        by_stratum, homogeneity = strata_table(joints.pop(), rows, strata, names, level)
+        notes += blank_strata(by_stratum)
+    modifiers = modifier_p_values(rows, own, covariates, cluster)
+
     for warning in warnings:
         warn(warning)
     errors = f"clustered by {cluster}" if cluster else "HC0"
@@ -169,16 +158,38 @@ def adjust(
         f"Effect of {_described(rows, exposure, variables)} on {rows.design.response}, "
         f"from {counted(census.used, 'row')}\nAdjusted model: {model}\n"
         f"Standard errors: {errors}, from both fits stacked; {percent(level)} intervals",
-        _table(both, ["crude", "adjusted", "change"], [[1, 0], [0, 1], [-1, 1]], names, level),
+        both.table(["crude", "adjusted", "change"], [[1, 0], [0, 1], [-1, 1]], names, level),
         (*warnings, *notes, _MEDIATOR),
-        exposure,
-        census.used,
-        level,
-        both.test("Test that adjustment changes nothing", [-1, 1]),
-        _roles(covariates, joints, modifiers, 1 - level),
-        by_stratum,
-        homogeneity,
+        exposure=exposure,
+        n=census.used,
+        level=level,
+        test=both.test("Test that adjustment changes nothing", [-1, 1]),
+        covariates=_roles(covariates, joints, modifiers, 1 - level),
+        strata=by_stratum,
+        homogeneity=homogeneity,
     )
+
+
+def _comparisons(
+    design: Design, solution: Solution, contrasts: Array, own: list[Term], covariates: list[Term]
+) -> list[Stacked]:
+    """The crude and adjusted effects, and then four for each covariate.
+
+    The four are crude, adjusted for that covariate alone, for all but it, and for all.
+    """
+
+    def effect(terms: Sequence[Term]) -> Effect:
+        places = [k for term in design.terms if term.variables in terms for k in term.columns]
+        return Submodel.of(solution, [*design.anchor, *places]).effect(contrasts)
+
+    terms = design.formula.terms
+    crude, adjusted = effect(own), effect(terms)
+    sets = [Stacked([crude, adjusted])]
+    for term in covariates:
+        alone = [other for other in terms if other in own or set(other) <= set(term)]
+        without = [other for other in terms if not set(term) <= set(other)]
+        sets.append(Stacked([crude, effect(alone), effect(without), adjusted]))
+    return sets
 
 
 def _described(rows: Rows, exposure: str, variables: list[Node]) -> str:
@@ -238,97 +249,6 @@ def _check(
         raise BetahatError(f"`{cluster}` has a single cluster. Cluster by a finer column.")
 
 
-def _table(
-    joint: Joint, terms: Sequence[str], mix: object, names: list[str], level: float
-) -> pl.DataFrame:
-    """An estimate table. With several contrasts, each term has a row for each."""
-    labels = [term for term in terms for _ in names]
-    table = estimate_table(labels, *joint.std_errors(mix), joint.df, level)
-    return table.insert_column(1, pl.Series("contrast", names * len(terms))) if names[1:] else table
-
-
-def _within_strata(
-    rows: Rows, exposure: list[Node], strata: str, count: int, cluster: str | None
-) -> list[Effect]:
-    levels = rows.groups[strata]
-    if not 1 < len(levels) <= max(_MOST_STRATUM_ESTIMATES // count, 2):
-        raise BetahatError(
-            f"`{strata}` has {counted(len(levels), 'value')}, and strata need 2 to "
-            f"{max(_MOST_STRATUM_ESTIMATES // count, 2)}. Give a column of a few groups."
-        )
-    sizes = levels.counts.tolist()
-    return [_within(rows, exposure, (strata, k), n, cluster) for k, n in enumerate(sizes)]
-
-
-def _within(
-    rows: Rows, exposure: list[Node], stratum: Stratum, n: int, cluster: str | None
-) -> Effect:
-    def inside(batch: Batch) -> Matrix:
-        return batch.whitened().take(
-            np.flatnonzero(rows.group_codes(batch, stratum[0]) == stratum[1])
-        )
-
-    def blocks(measure: Callable[[Matrix], T]) -> T:
-        return rows.reduce(lambda batch: measure(inside(batch)))
-
-    solution = solve(blocks(Matrix.cross).toarray(), n, blocks, rows.shift)
-    effect = effect_in(solution, exposure_contrasts(rows, exposure, stratum)[1])
-    scarce = n <= solution.rank or (cluster is not None and _one_cluster(rows, stratum, cluster))
-    estimate = effect.estimate * (np.nan if scarce else 1)
-    return effect._replace(estimate=estimate, stratum=stratum)
-
-
-def _one_cluster(rows: Rows, stratum: Stratum, cluster: str) -> bool:
-    """Whether a stratum lies within one cluster, where its scores sum to zero."""
-
-    def clusters(batch: Batch) -> Moments:
-        inside = rows.group_codes(batch, stratum[0]) == stratum[1]
-        return Moments(rows.group_codes(batch, cluster)[inside].astype(float))
-
-    found = rows.reduce(clusters)
-    return found.low == found.high
-
-
-def _strata_table(
-    joint: Joint, rows: Rows, strata: str, names: list[str], level: float
-) -> tuple[pl.DataFrame, Test]:
-    sizes = rows.groups[strata].counts
-    terms, each = [f"{strata}[{label}]" for label in rows.groups[strata].labels], np.eye(len(sizes))
-    table = _table(joint, terms, each, names, level).with_columns(n=np.repeat(sizes, len(names)))
-    fullest = int(np.isnan(joint.estimates).sum(axis=1).argmin())
-    differences = np.delete(each - each[fullest], fullest, axis=0)
-    return table, joint.test(f"Test of one adjusted effect in every level of {strata}", differences)
-
-
-def _blank_strata(table: pl.DataFrame) -> Iterator[str]:
-    if blank := dict.fromkeys(table.filter(pl.col("estimate").is_nan())["term"]):
-        yield (
-            f"An estimate is missing in {listing(blank)}: there are too few rows or clusters "
-            "there, or the exposure does not vary enough."
-        )
-
-
-def _modifier_p_value(rows: Rows, own: list[Term], term: Term, cluster: str | None) -> float | None:
-    """The robust test of the exposure's interaction with a term, placed last in the model."""
-    design, products = rows.design, [exposure + term for exposure in own]
-    widths = {each.variables: len(each.columns) for each in design.terms}
-    if widths[term] * sum(widths[exposure] for exposure in own) > _MOST_INTERACTION_COLUMNS:
-        return None
-    others = [t for t in design.formula.terms if not any(set(p) <= set(t) for p in products)]
-    rows = with_terms(rows, [*others, *products], design.formula.intercept)
-    solution, census = least_squares(rows)
-    added = int(solution.kept[rows.design.terms[len(others)].columns.start :].sum())
-    if not added or solution.perfect or census.used <= solution.rank:
-        return None
-    errors = Errors.of(None if cluster else "HC3", cluster)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        covariance = estimate_covariance(errors, rows, solution, census.used)[0]
-    statistic, df = covariance.wald(
-        np.eye(solution.rank)[-added:], solution.coordinates[-added:, -1]
-    )
-    return None if np.isnan(statistic) else f_test("", statistic, added, df).p_value
-
-
 def _largest(changes: Array, std_errors: Array) -> float:
     """The change of the contrast that moves by the most standard errors."""
     return float(changes[np.argmax(np.abs(changes) / np.where(std_errors > 0, std_errors, np.inf))])
@@ -340,8 +260,7 @@ def _roles(
     """A confounder moves the estimate by a tenth, and by more than chance would."""
     records, bar = [], alpha / max(len(covariates), 1)
     for term, joint, p_value in zip(covariates, joints, modifiers, strict=True):
-        std_errors = joint.std_errors(np.eye(4))[1].reshape(4, -1)
-        changes, roles = [], []
+        std_errors, changes, roles = joint.std_errors, [], []
         for mix, after in (([-1, 1, 0, 0], 1), ([0, 0, -1, 1], 3)):
             change = joint.combine(mix)[0]
             changes.append(_largest(change, std_errors[after]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from betahat.data.source import Source
-from betahat.formula.design import Design
+from betahat.formula.design import MOST_COLUMNS, Design
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Term
 from betahat.model.rows import Rows
@@ -30,4 +30,5 @@ def with_terms(rows: Rows, terms: Iterable[Term], intercept: bool = True) -> Row
     formula = old.formula._replace(terms=tuple(terms), intercept=intercept)
     if formula == old.formula:
         return rows
-    return rows.under(Design(formula, old.kinds, old.learned, old.levels))
+    # The limit is on the user's own model, to which a test may add columns.
+    return rows.under(Design(formula, old.kinds, old.learned, old.levels, 2 * MOST_COLUMNS))

@@ -11,8 +11,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
 
 from betahat.arrays import Array, Indices
+from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.linalg.factor import refactor
 from betahat.linalg.groups import GroupSums
@@ -22,13 +25,41 @@ from betahat.linalg.solution import Solution
 from betahat.model.combination import Combinations
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.rows import Batch, Rows
-from betahat.results import Test, f_test
+from betahat.results import Test, estimate_table, f_test
 
-# A column's name and the place of one of its levels.
-Stratum = tuple[str, int]
 _SINGULAR = 1e-10
 # Variances come from the influences, so `Combinations` needs none of its own.
 _NO_COVARIANCE = Covariance("none", "none", 0)
+
+
+class Submodel(NamedTuple):
+    """The regression on some of a matrix's columns, which lie at `places` among its `width`."""
+
+    solution: Solution
+    places: Indices
+    width: int
+
+    @classmethod
+    def of(cls, whole: Solution, columns: Sequence[int] | None = None) -> Submodel:
+        """From the factor alone. The `columns` of X are in their order, and by default all."""
+        width = len(whole.theta)
+        if columns is None or len(columns) == width - 1:
+            return cls(whole, np.arange(width), width)
+        places = np.array([*columns, width - 1])
+        shift = Shift(whole.shift.by[places], whole.shift.anchor[places])
+        return cls(Solution.of(refactor(whole.factor.r[:, places], shift), shift), places, width)
+
+    def widened(self, coefficients: Array) -> Array:
+        """Coefficients of its own columns, as those of all."""
+        every = np.zeros((self.width, *coefficients.shape[1:]))
+        every[self.places] = coefficients
+        return every
+
+    def effect(self, contrasts: Array) -> Effect:
+        """The `contrasts`, which are shifted rows of the whole matrix."""
+        found = Combinations.of(contrasts[:, self.places], self.solution, _NO_COVARIANCE)
+        reach = self.solution.basis @ found.loadings.T
+        return Effect(found.estimate, self.widened(self.solution.theta), self.widened(reach))
 
 
 class Effect(NamedTuple):
@@ -42,62 +73,66 @@ class Effect(NamedTuple):
     estimate: Array
     theta: Array
     reach: Array
-    stratum: Stratum | None = None
-
-    def influence(self, rows: Rows, batch: Batch, whitened: Matrix) -> Array:
-        residuals = -whitened.dot(self.theta)
-        if self.stratum is not None:
-            residuals *= rows.group_codes(batch, self.stratum[0]) == self.stratum[1]
-        return whitened.dot(self.reach) * residuals
 
 
-def effect_in(solution: Solution, contrasts: Array, columns: Indices | None = None) -> Effect:
-    """The `contrasts` (shifted rows) in a solution, or in the model with just its `columns`."""
-    width = len(solution.theta)
-    places = np.arange(width) if columns is None else np.append(columns, width - 1)
-    if len(places) < width:
-        shift = Shift(solution.shift.by[places], solution.shift.anchor[places])
-        solution = Solution.of(refactor(solution.factor.r[:, places], shift), shift)
-    found = Combinations.of(contrasts[:, places], solution, _NO_COVARIANCE)
-    theta, reach = np.zeros(width), np.zeros((width, len(contrasts)))
-    theta[places], reach[places] = solution.theta, solution.basis @ found.loadings.T
-    return Effect(found.estimate, theta, reach)
+class Stacked:
+    """The effects of several models. With `strata`, the kth is fitted to that column's level k."""
+
+    def __init__(self, effects: Sequence[Effect], strata: str | None = None) -> None:
+        self.estimates, self._strata = np.array([effect.estimate for effect in effects]), strata
+        self._columns = np.column_stack(
+            [*(-effect.theta for effect in effects), *(effect.reach for effect in effects)]
+        )
+
+    def influences(self, rows: Rows, batch: Batch, whitened: Matrix) -> Matrix:
+        """A column for each estimate."""
+        products, models = whitened.dot(self._columns), len(self.estimates)
+        residuals, reaches = products[:models], products[models:]
+        if self._strata is not None:
+            residuals *= rows.group_codes(batch, self._strata) == np.arange(models)[:, None]
+        influences = reaches.reshape(*self.estimates.shape, batch.n) * residuals[:, None]
+        return Matrix(influences.reshape(reaches.shape))
 
 
-def exposure_contrasts(
-    rows: Rows, exposure: Sequence[Node], stratum: Stratum | None = None
-) -> tuple[list[str], Array]:
-    """The names and rows of the exposure's coefficients, each averaged over its interactions."""
-    design = rows.design
+def exposure_columns(design: Design, exposure: Sequence[Node]) -> list[int]:
+    """The places of the exposure's main effects."""
+    return [
+        k for term in design.terms if set(term.variables) <= set(exposure) for k in term.columns
+    ]
+
+
+def exposure_contrasts(rows: Rows, exposure: Sequence[Node], strata: str | None = None) -> Array:
+    """The exposure's coefficients as rows, each averaged over its interactions.
+
+    The first axis is the level of `strata` whose rows are averaged over: without them, just one.
+    """
+    design, count = rows.design, len(rows.groups[strata]) if strata else 1
+    places = exposure_columns(design, exposure)
+    contrasts = np.zeros((count, len(places), len(design.names) + 1))
+    contrasts[:, np.arange(len(places)), places] = 1
     own = [term for term in design.terms if set(term.variables) <= set(exposure)]
-    places = [place for term in own for place in term.columns]
-    contrasts = np.zeros((len(places), len(design.names) + 1))
-    contrasts[np.arange(len(places)), places] = 1
     mixed = [t for t in design.terms if t not in own and set(t.variables) & set(exposure)]
-    if mixed:
-        columns = np.concatenate([term.columns for term in mixed])
-        settings = [(t.variables[0], j + t.skips[0]) for t in own for j in range(len(t.columns))]
+    if not mixed:
+        return contrasts
+    settings = [(t.variables[0], j + t.skips[0]) for t in own for j in range(len(t.columns))]
 
-        def measure(batch: Batch) -> tuple[Array, float]:
-            weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
-            if stratum is not None:
-                weights = weights * (rows.group_codes(batch, stratum[0]) == stratum[1])
-            sums = [
-                _with_exposure(rows, batch, exposure, setting).transposed_dot(weights)[columns]
-                for setting in (None, *settings)
-            ]
-            return np.array(sums[1:]) - sums[0], float(weights.sum())
+    def measure(batch: Batch) -> list[GroupSums]:
+        weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+        codes = rows.group_codes(batch, strata) if strata else np.zeros(batch.n, np.intp)
+        matrices = (_with_exposure(design, batch, exposure, each) for each in (None, *settings))
+        return [GroupSums(matrix, weights, codes, count) for matrix in matrices]
 
-        sums, total = rows.reduce(measure)
-        contrasts[:, columns] = sums / total
-    return [design.names[place] for place in places], contrasts
+    sums = np.stack([each.matrix().toarray().T for each in rows.reduce(measure)], axis=1)
+    columns = np.concatenate([term.columns for term in mixed])
+    contrasts[..., columns] = (sums[:, 1:] - sums[:, :1])[..., columns] / sums[:, :1, -1:]
+    return contrasts
 
 
 def _with_exposure(
-    rows: Rows, batch: Batch, exposure: Sequence[Node], setting: tuple[Node, int] | None
+    design: Design, batch: Batch, exposure: Sequence[Node], setting: tuple[Node, int] | None
 ) -> Matrix:
-    """X with the exposure's columns at zero, but for the one that `setting` makes one."""
-    design, values = rows.design, dict(batch.frame.values)
+    """[X 1] with the exposure's columns at zero, but for the one that `setting` makes one."""
+    values = dict(batch.frame.values)
     for variable in design.formula.variables:
         place = setting[1] if setting and setting[0] == variable else None
         if variable.code in design.levels:
@@ -109,7 +144,7 @@ def _with_exposure(
             values[variable.code] = columns = np.zeros(np.shape(values[variable.code]))
             if place is not None:
                 np.atleast_2d(columns)[place] = 1
-    return design.matrix(values, np.zeros(batch.n))
+    return design.matrix(values, np.ones(batch.n))
 
 
 class Joint(NamedTuple):
@@ -119,18 +154,29 @@ class Joint(NamedTuple):
     covariance: Array
     df: float
 
-    def combine(self, mix: Any) -> tuple[Array, Array]:
+    def combine(self, mix: ArrayLike) -> tuple[Array, Array]:
         """Each contrast's value under each row of `mix`, a weight a model; and their covariance."""
         k = np.kron(np.atleast_2d(mix), np.eye(self.estimates.shape[1]))
         flat = self.estimates.ravel()
         values = np.where(np.abs(k) @ np.isnan(flat), np.nan, k @ np.nan_to_num(flat))
         return values, k @ self.covariance @ k.T
 
-    def std_errors(self, mix: Any) -> tuple[Array, Array]:
-        values, covariance = self.combine(mix)
-        return values, np.sqrt(np.maximum(covariance.diagonal(), 0)) + 0 * values
+    @property
+    def std_errors(self) -> Array:
+        """Those of the `estimates`."""
+        return _std_errors(self.estimates.ravel(), self.covariance).reshape(self.estimates.shape)
 
-    def test(self, title: str, mix: Any) -> Test:
+    def table(
+        self, terms: Sequence[str], mix: ArrayLike, names: list[str], level: float
+    ) -> pl.DataFrame:
+        """An estimate table. With several contrasts' `names`, each term has a row for each."""
+        values, covariance = self.combine(mix)
+        labels = [term for term in terms for _ in names]
+        table = estimate_table(labels, values, _std_errors(values, covariance), self.df, level)
+        contrast = pl.Series("contrast", names * len(terms))
+        return table.insert_column(1, contrast) if names[1:] else table
+
+    def test(self, title: str, mix: ArrayLike) -> Test:
         """The Wald test that the combinations are all zero, of as many as vary freely."""
         values, covariance = self.combine(mix)
         # Measure each against the estimates' own errors, beside which rounding is negligible.
@@ -146,28 +192,23 @@ class Joint(NamedTuple):
         return f_test(title, np.mean(gaps**2 / variances[free]), len(gaps), self.df)
 
 
-def jointly(
-    rows: Rows, sets: Sequence[Sequence[Effect]], cluster: str | None, df: int
-) -> list[Joint]:
+def _std_errors(values: Array, covariance: Array) -> Array:
+    return np.where(np.isnan(values), np.nan, np.sqrt(np.maximum(covariance.diagonal(), 0)))
+
+
+def jointly(rows: Rows, sets: Sequence[Stacked], cluster: str | None, df: int) -> list[Joint]:
     """Each set of effects with its HC0 covariance, or by `cluster` with the factor G/(G − 1)."""
     count = len(rows.groups[cluster]) if cluster else 0
 
     def measure(batch: Batch) -> list[Any]:
-        whitened, parts = batch.whitened(), []
-        codes = None if cluster is None else rows.group_codes(batch, cluster)
-        for effects in sets:
-            each = np.vstack([effect.influence(rows, batch, whitened) for effect in effects])
-            parts.append(
-                each @ each.T
-                if codes is None
-                else GroupSums(Matrix(each), np.ones(batch.n), codes, count)
-            )
-        return parts
+        whitened = batch.whitened()
+        influences = (each.influences(rows, batch, whitened) for each in sets)
+        if cluster is None:
+            return [each.cross().dense for each in influences]
+        ones, codes = np.ones(batch.n), rows.group_codes(batch, cluster)
+        return [GroupSums(each, ones, codes, count) for each in influences]
 
     meats = rows.reduce(measure)
     if cluster:
-        df, meats = count - 1, [m.matrix().cross().toarray() * count / (count - 1) for m in meats]
-    return [
-        Joint(np.array([effect.estimate for effect in effects]), meat, df)
-        for effects, meat in zip(sets, meats, strict=True)
-    ]
+        df, meats = count - 1, [m.matrix().cross().dense * count / (count - 1) for m in meats]
+    return [Joint(each.estimates, meat, df) for each, meat in zip(sets, meats, strict=True)]

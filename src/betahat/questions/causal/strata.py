@@ -1,0 +1,105 @@
+"""An exposure's adjusted effect within each level of a column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Indices, Mask
+from betahat.errors import BetahatError
+from betahat.formula.syntax import Node
+from betahat.linalg.groups import by_group
+from betahat.linalg.matrix import CrossProducts, Matrix
+from betahat.linalg.solution import Solution, solve
+from betahat.model.rows import Batch, Rows
+from betahat.questions.causal.submodels import (
+    Joint,
+    Stacked,
+    Submodel,
+    exposure_columns,
+    exposure_contrasts,
+)
+from betahat.results import Test
+from betahat.wording import counted, listing
+
+T = TypeVar("T")
+
+_MOST_ESTIMATES = 200
+_MOST_CELLS = 2**22
+
+
+def within_strata(rows: Rows, exposure: list[Node], strata: str, cluster: str | None) -> Stacked:
+    """The effect in each stratum; NaN where too few rows or clusters leave it without an error."""
+    levels = rows.groups[strata]
+    most = max(_MOST_ESTIMATES // len(exposure_columns(rows.design, exposure)), 2)
+    if not 1 < len(levels) <= most:
+        raise BetahatError(
+            f"`{strata}` has {counted(len(levels), 'value')}, and strata need 2 to {most}. "
+            "Give a column of a few groups."
+        )
+    contrasts, effects = exposure_contrasts(rows, exposure, strata), []
+    alone = _in_one_cluster(rows, strata, cluster) if cluster else np.zeros(len(levels), bool)
+    for level, solution in enumerate(_solutions(rows, strata)):
+        effect = Submodel.of(solution).effect(contrasts[level])
+        scarce = alone[level] or levels.counts[level] <= solution.rank
+        effects.append(effect._replace(estimate=effect.estimate * np.nan) if scarce else effect)
+    return Stacked(effects, strata)
+
+
+def _solutions(rows: Rows, strata: str) -> Iterator[Solution]:
+    """Each stratum's fit. As many share a pass as their cross-products leave room for."""
+    sizes = rows.groups[strata].counts.tolist()
+    step = max(_MOST_CELLS // (len(rows.design.names) * rows.design.dense_width), 1)
+
+    def products(first: int, batch: Batch) -> list[CrossProducts]:
+        parts = by_group(batch.whitened(), rows.group_codes(batch, strata), len(sizes))
+        return [part.cross() for part in islice(parts, first, first + step)]
+
+    def blocks(level: int, measure: Callable[[Matrix], T]) -> T:
+        def inside(batch: Batch) -> Matrix:
+            return batch.whitened().take(np.flatnonzero(rows.group_codes(batch, strata) == level))
+
+        return rows.reduce(lambda batch: measure(inside(batch)))
+
+    for first in range(0, len(sizes), step):
+        for level, cross in enumerate(rows.reduce(partial(products, first)), first):
+            yield solve(cross.toarray(), sizes[level], partial(blocks, level), rows.shift)
+
+
+def _in_one_cluster(rows: Rows, strata: str, cluster: str) -> Mask:
+    """Whether each stratum lies within one cluster, where its scores sum to zero."""
+
+    def extremes(batch: Batch) -> Indices:
+        """Each stratum's least code of a cluster, and the negative of its greatest."""
+        levels, codes = rows.group_codes(batch, strata), rows.group_codes(batch, cluster)
+        least = np.full((2, len(rows.groups[strata])), len(rows.groups[cluster]))
+        for sign, found in zip((1, -1), least, strict=True):
+            np.minimum.at(found, levels, sign * codes.astype(found.dtype))
+        return least
+
+    return np.asarray(rows.reduce(extremes, np.minimum).sum(axis=0) == 0)
+
+
+def strata_table(
+    joint: Joint, rows: Rows, strata: str, names: list[str], level: float
+) -> tuple[pl.DataFrame, Test]:
+    """The strata's estimates, and the test that they are equal."""
+    sizes = rows.groups[strata].counts
+    terms, each = [f"{strata}[{label}]" for label in rows.groups[strata].labels], np.eye(len(sizes))
+    table = joint.table(terms, each, names, level).with_columns(n=np.repeat(sizes, len(names)))
+    fullest = int(np.isnan(joint.estimates).sum(axis=1).argmin())
+    differences = np.delete(each - each[fullest], fullest, axis=0)
+    return table, joint.test(f"Test of one adjusted effect in every level of {strata}", differences)
+
+
+def blank_strata(table: pl.DataFrame) -> Iterator[str]:
+    if blank := dict.fromkeys(table.filter(pl.col("estimate").is_nan())["term"]):
+        yield (
+            f"An estimate is missing in {listing(blank)}: there are too few rows or clusters "
+            "there, or the exposure does not vary enough."
+        )
