@@ -298,6 +298,8 @@ def test_an_interrupt_stops_the_other_threads():
     problem = standardized.CrossProblem(np.eye(2), np.ones(2), 2.0)
     with pytest.raises(KeyboardInterrupt):
         elastic.elastic_path(problem, np.array([0.5]), 1.0, advance)
+    with pytest.raises(KeyboardInterrupt):
+        problem.ridge(np.array([0.5]), lambda: advance(0))
 
 
 def test_predictions_follow_the_chosen_penalty(ads):

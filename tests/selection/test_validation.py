@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.model.rows import Rows
 from betahat.selection import folds as folding
-from betahat.selection import validation
+from betahat.selection import search, validation
 from betahat.selection.folds import all_but_each, fold_products, make_folds, make_split
 
 
@@ -226,3 +227,24 @@ def test_ranking_refuses_what_does_not_compare(data):
 def test_gls_fits_with_other_columns_are_ranked_by_ml(data):
     fits = [bh.gls(formula, data, variance="g") for formula in ("y ~ x", "y ~ x + z")]
     assert bh.rank(fits).table["aic"].to_list() == sorted(f.update(method="ML").aic for f in fits)
+
+
+def test_ranking_builds_complete_rows_only_to_validate(data, block_rows, monkeypatch):
+    block_rows(32)
+    fits = [bh.lm(formula, data) for formula in ("y ~ z", "y ~ x")]
+    padded = bh.lm(
+        "y ~ x + z", pl.concat([data.head(5).with_columns(y=None), data], how="vertical_relaxed")
+    )
+    assert bh.rank(*fits, padded, folds=None).table.height == 3
+    passes, reduce = [], Rows.reduce
+    monkeypatch.setattr(Rows, "reduce", lambda *given: passes.append(1) or reduce(*given))
+    bh.rank(fits, folds=None)
+    assert not passes
+    bh.rank(fits)
+    assert len(passes) == 4  # for each fit, the folds' products and then their errors
+
+
+def test_a_search_refuses_a_stream_at_once_if_its_covariance_will(streamed, data, monkeypatch):
+    monkeypatch.delattr(search, "prepare")
+    with pytest.raises(bh.BetahatError, match="needs all the rows in memory"):
+        bh.stepwise("y ~ x + z", streamed(data), cov="HAC")

@@ -135,15 +135,10 @@ def best_of_each_size(
 
     def run(lane: _Lane) -> tuple[_Best, int, int]:
         own = best.copy()
-        arguments: tuple[Any, ...] = (
-            *own,
-            dependents.view(np.int64),
-            least,
-            floor,
-            budget,
-            *lane.room,
+        limits = dependents.view(np.int64), least, floor, budget
+        lane.depth, nodes, flops = branch.explore(
+            *lane.stack, lane.depth, *own, *limits, *lane.room
         )
-        lane.depth, nodes, flops = branch.explore(*lane.stack, lane.depth, *arguments)
         return own, nodes, flops
 
     lanes, effort, budget = [root], Effort(0, 0), _FIRST_BUDGET
@@ -164,9 +159,8 @@ def best_of_each_size(
 
 def _rebalance(lanes: list[_Lane]) -> None:
     for idle in [lane for lane in lanes if lane.depth < 0]:
-        (columns, depth), giver = max(
-            ((lane.share(), lane) for lane in lanes), key=lambda x: x[0][0]
-        )
+        giver = max(lanes, key=lambda lane: lane.share()[0])
+        columns, depth = giver.share()
         if columns:
             idle.take_from(giver, depth)
 

@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Indices, Mask
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, FormulaError, suggestion
 from betahat.formula.design import Design
+from betahat.formula.syntax import Node
 from betahat.formula.terms import expand
 from betahat.linalg.reduced import Reduced
 from betahat.wording import counted
@@ -114,7 +115,7 @@ def _needs(design: Design) -> tuple[frozenset[int], ...]:
     In `x:z + x:g` the factor g has a reference level only because x lies in an earlier term.
     """
     needs: list[frozenset[int]] = []
-    earlier: dict[frozenset[Any], int] = {}
+    earlier: dict[frozenset[Node], int] = {}
     for place, term in enumerate(design.terms):
         variables = frozenset(term.variables)
         if 2 ** len(variables) > len(earlier):
@@ -172,7 +173,7 @@ class Criteria:
         centred = y - ones * (ones @ y / (ones @ ones)) if scope.design.anchor else y
         self._about_zero, self._about_mean = float(y @ y), float(centred @ centred)
 
-    def has_constant(self, models: Iterable[frozenset[int]]) -> Any:
+    def has_constant(self, models: Iterable[frozenset[int]]) -> bool | Mask:
         """Whether each model spans the constant by construction."""
         design = self._scope.design
         if design.formula.intercept or not design.anchor:
@@ -180,7 +181,8 @@ class Criteria:
         anchor = [term.columns for term in design.terms].index(design.anchor)
         return np.array([anchor in terms for terms in models])
 
-    def value(self, name: str, rss: Array, k: Any, constant: Any) -> Array:
+    def value(self, name: str, rss: Array, k: Indices, constant: bool | Mask) -> Array:
+        """A criterion, or "r2", for models with or without a `constant`."""
         n = self._n
         with np.errstate(divide="ignore", invalid="ignore"):
             if name == "cp":
@@ -207,6 +209,6 @@ class Criteria:
             )
 
 
-def badness(criterion: str, values: Array, k: Any) -> Array:
+def badness(criterion: str, values: Array, k: Indices) -> Array:
     """A criterion turned so that less is better. A model without columns cannot be fitted."""
     return np.where(k == 0, np.inf, -values if criterion == "adj_r2" else values)

@@ -19,13 +19,16 @@ from betahat.data.block import Block, is_missing
 from betahat.data.levels import Levels, Tally
 from betahat.data.parallel import add
 from betahat.errors import BetahatError, check_count, check_fraction
+from betahat.linalg.groups import group_order
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.model.frame import Census
 from betahat.model.rows import Batch, Rows
 from betahat.wording import counted
 
 T = TypeVar("T")
-_Parts = tuple[dict[tuple[int, int], T], Census]
+# A repeat, and the fold that is held out.
+Turn = tuple[int, int]
+_Parts = tuple[dict[Turn, T], Census]
 
 # Rows are shuffled in runs of this many, so a block needs only the runs that it overlaps.
 _RUN = 2**13
@@ -66,6 +69,15 @@ class Folds:
         """Whether each row is its own fold."""
         return self.column is None and self.train is None and self.count == self.n
 
+    @property
+    def held_out(self) -> range:
+        """The folds that are held out in turn. Fold 0 of a single split never is."""
+        return range(int(self.train is not None), self.count)
+
+    @property
+    def turns(self) -> list[Turn]:
+        return list(itertools.product(range(self.repeats), self.held_out))
+
     def of(self, batch: Batch) -> Indices:
         """The fold, from 0, of each row of a batch of `rows`: `repeats` × n."""
         if self.column is not None and self.by_level is not None:
@@ -84,27 +96,26 @@ class Folds:
 
     def _run(self, repeat: int, run: int) -> Indices:
         places = np.arange(run * _RUN, min((run + 1) * _RUN, self.n))
-        folds = places % self.count if self.train is None else _held_out(places, self.train)
+        folds = places % self.count if self.train is None else _sides(places, self.train)
         return np.random.default_rng([self.seed, repeat, run]).permutation(folds)
 
     def split(self, batch: Batch, matrix: Matrix) -> Iterator[tuple[int, int, Matrix]]:
         """The repeat, the fold and its rows of `matrix`, for each fold that the batch meets."""
         for repeat, folds in enumerate(self.of(batch)):
-            order, parts = by_fold(folds, self.count)
+            order, parts = by_fold(folds)
             ordered = matrix.take(order)
             for fold, part in parts:
                 yield repeat, fold, ordered.take(part)
 
 
-def by_fold(folds: Indices, count: int) -> tuple[Indices, list[tuple[int, slice]]]:
+def by_fold(folds: Indices) -> tuple[Indices, list[tuple[int, slice]]]:
     """The order that sorts rows by their `folds`, and the stretch of it that each fold fills."""
-    order = np.argsort(folds.astype(np.min_scalar_type(count)), kind="stable")
-    sizes = np.bincount(folds, minlength=count)
+    order, sizes = group_order(folds), np.bincount(folds)
     ends = sizes.cumsum()
     return order, [(int(k), slice(ends[k] - sizes[k], ends[k])) for k in np.flatnonzero(sizes)]
 
 
-def _held_out(places: Indices, train: float) -> Indices:
+def _sides(places: Indices, train: float) -> Indices:
     """Zeros and ones, such that the first m places hold round(m·train) zeros."""
     return (np.floor((places + 1) * train + 0.5) == np.floor(places * train + 0.5)).astype(np.intp)
 
@@ -213,7 +224,7 @@ def make_split(
         rows = with_levels(rows, group)
         levels = rows.groups[group]
         units, noun = len(levels), "group"
-        sides = np.random.default_rng(seed).permutation(_held_out(np.arange(units), train))
+        sides = np.random.default_rng(seed).permutation(_sides(np.arange(units), train))
         description = f"a random split of whole groups of {group}"
         n = int(levels.counts.sum())
         split = Folds(rows, n, 2, 1, seed, description, group, sides[None], train=train)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,20 +18,10 @@ from betahat.model.fit import Fit
 from betahat.model.response import ResponseScale
 from betahat.model.rows import Batch, Rows
 from betahat.progress import progress
-from betahat.selection.folds import (
-    Folds,
-)
+from betahat.selection.folds import Folds, Turn
+from betahat.selection.losses import Losses, held_out_losses, on_response_scale
 from betahat.selection.parts import outside_fold
-from betahat.selection.refitting import (
-    Losses,
-    Turn,
-    held_out_losses,
-    in_each_turn,
-    loss_terms,
-    on_response_scale,
-    reduce_rows,
-    turns,
-)
+from betahat.selection.refitting import in_each_turn, reduce_rows
 from betahat.selection.search import Search
 from betahat.wording import counted
 
@@ -41,37 +29,33 @@ from betahat.wording import counted
 _LEAST_ROOM = 1e-6
 
 
-def row_error(sums: Array) -> float:
-    """The standard error of the mean squared error, with each row as a fold."""
-    n, weight, squares, _, fourth = sums.tolist()
-    spread = max(fourth / weight - (squares / weight) ** 2, 0)
-    return math.sqrt(spread / (n - 1)) if n > 1 else math.nan
-
-
 def _theta(
     training: Reduced, columns: Sequence[int], rows: Rows, lost: Counter[str], aliased: set[str]
 ) -> Array:
-    """A refit's θ, as one column. What it could not estimate is added to `lost`."""
+    """A refit's θ, as one row. What it could not estimate is added to `lost`."""
     solution = training.regress(columns)
     names = (rows.design.names[column] for column in compress(columns, ~solution.kept))
     lost.update(name for name in names if name not in aliased)
-    return training.widened(solution, columns)[:, None]
+    return training.widened(solution, columns)[None]
 
 
 def refits(fit: Fit, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    """Each turn's θ for the same columns. `lost` counts those that a turn cannot estimate."""
     columns, aliased = range(len(fit.design.names)), set(fit.aliased)
     return in_each_turn(folds, lambda rows: _theta(rows, columns, folds.rows, lost, aliased))
 
 
 def searches(search: Search, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
+    """Each turn's θ for the terms that the search picks on that turn's training rows."""
+
     def theta(training: Reduced, terms: frozenset[int]) -> Array:
         return _theta(training, search.scope.columns(terms), folds.rows, lost, set())
 
     if not search.needs_rows:
         return in_each_turn(folds, lambda training: theta(training, search.choose(training)))
     thetas = {}
-    with progress("Validating", len(turns(folds))) as advance:
-        for turn in turns(folds):
+    with progress("Validating", len(folds.turns)) as advance:
+        for turn in folds.turns:
             outcome = search.run(outside_fold(folds, *turn, "training"))
             training, _ = reduce_rows(outcome.estimation)
             thetas[turn] = theta(training, outcome.models[outcome.winner].terms)
@@ -79,15 +63,14 @@ def searches(search: Search, folds: Folds, lost: Counter[str]) -> dict[Turn, Arr
     return thetas
 
 
-def _table(folds: Any, sums: Any) -> pl.DataFrame:
-    n, weight, squares, absolute, *_ = (part.ravel() for part in sums)
-    errors = {"mse": squares / weight, "rmse": np.sqrt(squares / weight), "mae": absolute / weight}
-    return pl.DataFrame({"fold": folds, "n": n.astype(np.int64)} | errors)
+def _table(folds: Sequence[int | str] | Indices, losses: Losses) -> pl.DataFrame:
+    n, mse, mae = losses.n.ravel().astype(np.int64), losses.mse.ravel(), losses.mae.ravel()
+    return pl.DataFrame({"fold": folds, "n": n, "mse": mse, "rmse": np.sqrt(mse), "mae": mae})
 
 
 def fold_table(losses: Losses, folds: Folds) -> pl.DataFrame:
-    count = losses.n.shape[1]
-    table = _table(list(folds.labels or range(1, count + 1)) * folds.repeats, losses)
+    count = len(folds.held_out)
+    table = _table([*(folds.labels or range(1, count + 1))] * folds.repeats, losses)
     if folds.repeats > 1:
         table.insert_column(0, pl.Series("repeat", np.arange(table.height) // count + 1))
     return table
@@ -106,7 +89,7 @@ class _Singled(Folds):
 
 def leave_one_out(
     fit: Fit, folds: Folds, back: ResponseScale | None, weighted: bool, lost: Counter[str]
-) -> tuple[pl.DataFrame, Array, float]:
+) -> tuple[pl.DataFrame, Losses]:
     """By eᵢ/(1 − hᵢ), and by a refit for each row whose leverage is all but 1."""
     if not fit.df_resid:
         raise BetahatError(
@@ -124,18 +107,18 @@ def leave_one_out(
         errors = -batch.matrix.dot(theta) / np.where(alone, 1, room)
         if back:
             errors = on_response_scale(back, rows.response(batch), errors, smearing)
-        terms = loss_terms(errors, batch.frame.weights if weighted else None) * ~alone
+        terms = np.array(Losses.of(errors, batch.frame.weights if weighted else None)) * ~alone
         return terms if listed else terms.sum(axis=1, keepdims=True), batch.positions()[alone]
 
     terms, alone = (np.concatenate(part, axis=-1) for part in zip(*rows.map(measure), strict=True))
     if alone.size:
         singled = _Singled(rows, fit.n, len(alone) + 1, 1, 0, "", train=1.0, positions=alone)
         losses = held_out_losses(singled, refits(fit, singled, lost), back, weighted)
-        refitted = np.array(losses)[:, 0, 1:, 0]
+        refitted = np.array(losses)[:, 0, :, 0]
         if listed:
             terms[:, terms[0] == 0] = refitted
         else:
             terms = np.hstack([terms, refitted])
-    sums = terms.sum(axis=1)
-    table = _table(np.arange(1, fit.n + 1), terms) if listed else _table(["all"], sums)
-    return table, sums, row_error(sums)
+    losses = Losses(*terms)
+    table = _table(np.arange(1, fit.n + 1), losses) if listed else _table(["all"], losses.total())
+    return table, losses

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,8 @@ from betahat.data.block import Labels
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice
 from betahat.model.fit import Fit
+from betahat.model.generalized.fit import GLSFit
 from betahat.model.response import choose_scale
-from betahat.model.rows import Batch
 from betahat.results import Titled
 from betahat.selection.folds import fold_columns
 from betahat.selection.validation import Model, as_model, deal, fit_of, own_group, validate
@@ -72,14 +72,7 @@ def rank(
     title = f"Models ranked by {_ORDERS[by]}, on {counted(fitted[0].n, 'row')}"
     notes: list[str] = []
     if len({fit.design.response for fit in fitted}) == 1:
-        likely = _by_one_likelihood(fitted, notes)
-        columns["adj_r2"] = [fit.adj_r2 if fit.model == "lm" else None for fit in fitted]
-        for name in ("aic", "bic"):
-            values = np.array([getattr(fit, name) for fit in likely])
-            gaps = np.subtract(
-                values, values.min(), np.zeros(len(values)), where=values > values.min()
-            )
-            columns |= {name: values, f"delta_{name}": gaps}
+        columns |= _criteria(fitted, notes)
     else:
         notes.append("The responses are transformed differently, so AIC and BIC do not compare.")
     if folds is not None:
@@ -97,10 +90,20 @@ def rank(
         if not alike:
             notes.append("The models' weights differ, so every held-out row counts equally.")
     order = np.argsort(columns["cv_mse" if by == "cv" else by], kind="stable").tolist()
-    table = pl.DataFrame(
-        columns, schema_overrides={"adj_r2": pl.Float64} if "aic" in columns else None
-    )
-    return Ranking(title, table[order], tuple(notes), by, tuple(order), fitted[order[0]])
+    table = pl.DataFrame(columns)[order]
+    return Ranking(title, table, tuple(notes), by, tuple(order), fitted[order[0]])
+
+
+def _criteria(fits: list[Fit], notes: list[str]) -> dict[str, pl.Series]:
+    """Adjusted R², and AIC and BIC with their distances from the least."""
+    adj_r2 = [fit.adj_r2 if fit.model == "lm" else None for fit in fits]
+    columns = {"adj_r2": pl.Series(adj_r2, dtype=pl.Float64)}
+    fits = _by_one_likelihood(fits, notes)
+    for name, values in (("aic", [fit.aic for fit in fits]), ("bic", [fit.bic for fit in fits])):
+        least = min(values)  # −∞ for a perfect fit, which cannot be taken from itself
+        gaps = [value - least if value > least else 0.0 for value in values]
+        columns |= {name: pl.Series(values), f"delta_{name}": pl.Series(gaps)}
+    return columns
 
 
 def _named(given: Sequence[Any], names: Sequence[str] | None) -> tuple[list[Model], list[str]]:
@@ -140,8 +143,8 @@ def _check_comparable(fits: list[Fit], labels: list[str], by: str, scale: str) -
                 'by="cv" with scale="response".'
             )
         own = mark if fit is first else _fingerprint(fit)
-        unknown = own is None or mark is None
-        if fit.n != first.n or not (unknown or np.allclose(own, mark, rtol=1e-10, atol=0)):  # type: ignore[arg-type]
+        alike = own is None or mark is None or np.allclose(own, mark, rtol=1e-10, atol=0)
+        if fit.n != first.n or not alike:
             raise BetahatError(
                 f"`{labels[0]}` and `{label}` were fitted to different rows ({first.n:,} and "
                 f"{fit.n:,} of them), so they do not compare. Fit all to the same rows in the same "
@@ -155,20 +158,27 @@ def _fingerprint(fit: Fit) -> Array | None:
         return None
     names = fit.design.formula.response.columns()
 
-    def measure(batch: Batch) -> Array:
-        y = np.zeros(batch.n)
-        for values in map(batch.column, names):
+    def sums(columns: Iterable[Array | Labels], n: int) -> Array:
+        y = np.zeros(n)
+        for values in columns:
             y += 0 if isinstance(values, Labels) else np.abs(np.nan_to_num(values.astype(float)))
-        return np.array([batch.n, y.sum(), y @ np.arange(batch.n)])
+        return np.array([n, y.sum(), np.dot(y, np.arange(n))])
 
     def merge(a: Array, b: Array) -> Array:
         return a + b + [0, 0, a[0] * b[1]]
 
-    return fit.rows.reduce(measure, merge)
+    source = fit.rows.source
+    if fit.n == source.height:  # every row was used, so the predictors need not be read
+        return source.select(names).reduce(
+            lambda block: sums((block.columns[name] for name in names), block.size),
+            fit.rows.size,
+            merge,
+        )
+    return fit.rows.reduce(lambda batch: sums(map(batch.column, names), batch.n), merge)
 
 
 def _by_one_likelihood(fits: list[Fit], notes: list[str]) -> list[Fit]:
-    restricted = [getattr(fit, "reml", False) for fit in fits]
+    restricted = [isinstance(fit, GLSFit) and fit.reml for fit in fits]
     one_mean = len({frozenset(fit.design.names) for fit in fits}) == 1
     if not any(restricted) or (all(restricted) and one_mean):
         return fits

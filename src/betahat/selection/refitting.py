@@ -1,10 +1,10 @@
-"""Refits without each fold, from the folds' cross-products, and their errors on that fold."""
+"""Refits without each fold, from the folds' cross-products."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,15 +16,11 @@ from betahat.linalg.matrix import Matrix
 from betahat.linalg.reduced import Reduced, stacked
 from betahat.model.frame import Census
 from betahat.model.lm import least_squares
-from betahat.model.response import ResponseScale
 from betahat.model.rows import Batch, Rows
 from betahat.progress import progress
-from betahat.selection.folds import Folds, all_but_each, by_fold, fold_products, per_fold
+from betahat.selection.folds import Folds, Turn, all_but_each, fold_products, per_fold
 
 T = TypeVar("T")
-
-# A repeat and a fold.
-Turn = tuple[int, int]
 
 
 def _is_wide(rows: Rows) -> bool:
@@ -54,16 +50,10 @@ def reduce_rows(rows: Rows) -> tuple[Reduced, Census]:
     return Reduced.of(solution.factor, rows.shift, census.used, rows.blocks), census
 
 
-def turns(folds: Folds) -> list[Turn]:
-    """The folds that are held out in turn. Fold 0 of a single split never is."""
-    first = int(folds.train is not None)
-    return [(repeat, fold) for repeat in range(folds.repeats) for fold in range(first, folds.count)]
-
-
 def in_each_turn(folds: Folds, fit: Callable[[Reduced], T]) -> dict[Turn, T]:
     """A function of the rows outside each fold."""
     results = {}
-    with progress("Validating", len(turns(folds))) as advance:
+    with progress("Validating", len(folds.turns)) as advance:
         for turn, training in _training_sets(folds):
             results[turn] = fit(training)
             advance(1)
@@ -79,7 +69,7 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
     rows = folds.rows
     if _is_wide(rows):
         whole, dealt = _all_rows(rows), rows.gather(folds.of)
-        for repeat, fold in turns(folds):
+        for repeat, fold in folds.turns:
             others = whole[dealt[repeat] != fold]
             yield (repeat, fold), Reduced(others, rows.shift, len(others))
         return
@@ -99,80 +89,10 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
         return rows.reduce(others)
 
     products, sizes, _ = fold_products(folds)
-    wanted = set(turns(folds))
     for repeat, parts in enumerate(products):
         for fold, cross in enumerate(all_but_each(parts)):
-            if (repeat, fold) in wanted:
+            if fold in folds.held_out:
                 training = partial(blocks, repeat, fold)
                 factor, _ = factorize(cross.toarray(), training, rows.shift)
                 n = folds.n - int(sizes[repeat, fold])
                 yield (repeat, fold), Reduced.of(factor, rows.shift, n, training)
-
-
-class Losses(NamedTuple):
-    """Sums over each fold's held-out rows: repeats × folds × models.
-
-    Attributes:
-        n, weight: The rows, and Σw.
-        squares, absolute, fourth: Σwe², Σw|e| and Σwe⁴.
-    """
-
-    n: Array
-    weight: Array
-    squares: Array
-    absolute: Array
-    fourth: Array
-
-
-def loss_terms(errors: Array, weights: Array | None) -> Array:
-    """The quantities of `Losses`, for each row."""
-    ones = np.ones_like(errors)
-    w = ones if weights is None else ones * weights
-    return np.array([ones, w, w * errors**2, w * np.abs(errors), w * np.square(errors**2)])
-
-
-def on_response_scale(back: ResponseScale, y: Array, errors: Array, smearing: Any) -> Array:
-    """The errors in the response itself, from those in its transformation `y`."""
-    return np.asarray(back.inverse(y) - back.mean(y - errors, smearing))
-
-
-def held_out_losses(
-    folds: Folds, thetas: Mapping[Turn, Array], back: ResponseScale | None, weighted: bool = True
-) -> Losses:
-    """The errors of each turn's models, the columns of its θ, on the rows that they did not see."""
-    smearing = _smearing(folds, thetas, back) if back else {}
-    models = next(iter(thetas.values())).shape[1]
-
-    def measure(batch: Batch) -> Array:
-        sums = np.zeros((len(Losses._fields), folds.repeats, folds.count, models))
-        weights = batch.frame.weights if weighted else None
-        for repeat, dealt in enumerate(folds.of(batch)):
-            order, parts = by_fold(dealt, folds.count)
-            for fold, part in parts:
-                if (repeat, fold) in thetas:
-                    rows = order[part]
-                    errors = -batch.matrix.take(rows).dot(thetas[repeat, fold])
-                    if back:
-                        y = folds.rows.response(batch)[rows]
-                        errors = on_response_scale(back, y, errors, smearing[repeat, fold])
-                    terms = loss_terms(errors, None if weights is None else weights[rows])
-                    sums[:, repeat, fold] = terms.sum(axis=-1)
-        return sums
-
-    return Losses(*folds.rows.reduce(measure))
-
-
-def _smearing(folds: Folds, thetas: Mapping[Turn, Array], back: ResponseScale) -> dict[Turn, Any]:
-    """Each turn's smearing terms, from its training residuals alone."""
-    if back.link == "linear":
-        return dict.fromkeys(thetas, ())
-
-    def measure(batch: Batch) -> list[tuple[Array, int]]:
-        dealt, sums = folds.of(batch), []
-        for (repeat, fold), theta in thetas.items():
-            residuals = -batch.matrix.dot(theta)[:, dealt[repeat] != fold]
-            sums.append((back.residual_terms(residuals).sum(-1, keepdims=True), residuals.shape[1]))
-        return sums
-
-    sums = folds.rows.reduce(measure)
-    return {turn: total / n for turn, (total, n) in zip(thetas, sums, strict=True)}

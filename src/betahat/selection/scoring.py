@@ -21,16 +21,18 @@ from betahat.formula.terms import Formula
 from betahat.linalg.shift import Shift
 from betahat.model.fit import Fit
 from betahat.model.frame import Census
+from betahat.model.generalized.fit import GLSFit
 from betahat.model.predict import Predictor
 from betahat.model.prepare import column_or_expression
 from betahat.model.response import ResponseScale, choose_scale
 from betahat.model.rows import Batch, Rows, new_rows
 from betahat.results import Result, Titled, t_quantile
+from betahat.selection.penalized.path import PenaltyPath
 from betahat.selection.search import Selection
 from betahat.wording import counted, listing, percent
 
 # A batch's predictions, NaN where there is none, and whether its intervals hold the response.
-Forecast = Callable[[Batch], tuple[Array, Any]]
+Forecast = Callable[[Batch], tuple[Array, Array | float]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,35 +86,40 @@ def score(
     model = model.best if isinstance(model, Selection) else model
     if not callable(getattr(model, "predict", None)):
         raise BetahatError(f"`score` needs a model that can predict, not a {type(model).__name__}.")
-    own = isinstance(getattr(model, "design", None), Design)
-    design: Any = model.design if own else _response_alone(response, source)
-    needed = [*design.formula.response.columns(), *design.predictors]
-    if absent := [name for name in needed if source.find(name) is None]:
+    own = isinstance(model, (Fit, PenaltyPath))
+    design = model.design if own else _response_alone(response, source)
+    observed = design.formula.response.columns() if design.formula.response else []
+    if absent := [name for name in (*observed, *design.predictors) if source.find(name) is None]:
         raise BetahatError(f"The rows to score lack {listing(absent)}. Add values.")
     back, notes = choose_scale(design, scale)
     condition = None if subset is None else column_or_expression("subset", subset, source)
-    known = () if isinstance(model, Fit) else ("at",) if own else options
-    if unknown := [name for name in options if name not in known]:
+    known = ["at"] if isinstance(model, PenaltyPath) else []
+    if own and (unknown := [name for name in options if name not in known]):
         raise BetahatError(
             f"`score` has no option {listing(unknown)} for this model. Leave it out."
         )
     if isinstance(model, Fit):
-        extra = model.error_inputs
-        absent = [name for node in extra for name in node.columns() if source.find(name) is None]
-        if not getattr(model, "diagonal", True):
-            absent.append("V")
-        if absent:
+        if absent := _lacking_for_intervals(model, source):
             notes.append(f"There is no coverage, because the intervals need {listing(absent)}.")
-        shift, extra = model.solution.shift, () if absent else extra
+        shift, extra = model.solution.shift, () if absent else model.error_inputs
         rows = new_rows(design, shift, source, response=True, extra=extra, subset=condition)
         forecast = _of_fit(model, rows, back, None if absent else level)
     else:
         shift = Shift.of(np.zeros(len(design.names) + 1), range(0))
         rows = new_rows(design, shift, source, response=True, subset=condition)
-        options |= {"scale": scale} if own and back else {}
-        options |= {"subset": subset} if own and subset else {}
-        forecast = _of_predictions(model.predict(source if own else new, **options), source)
+        if own:
+            predicted = model.predict(source, scale=scale, subset=subset, **options)
+        else:
+            predicted = model.predict(new, **options)
+        forecast = _of_predictions(predicted, source)
     return _score(rows, forecast, back, level, notes)
+
+
+def _lacking_for_intervals(fit: Fit, source: Source) -> list[str]:
+    """What a prediction interval needs and the rows do not have."""
+    needed = (name for node in fit.error_inputs for name in node.columns())
+    absent = [name for name in needed if source.find(name) is None]
+    return [*absent, "V"] if isinstance(fit, GLSFit) and fit.diagonal is None else absent
 
 
 def _response_alone(response: str | None, source: Source) -> Design:
@@ -125,12 +132,12 @@ def _response_alone(response: str | None, source: Source) -> Design:
 def _of_fit(fit: Fit, rows: Rows, back: ResponseScale | None, level: float | None) -> Forecast:
     predictor, smearing = Predictor(fit), fit.support.smearing if back else ()
 
-    def forecast(batch: Batch) -> tuple[Array, Any]:
+    def forecast(batch: Batch) -> tuple[Array, Array | float]:
         leverage = predictor.leverage(batch.matrix)
         errors = -batch.matrix.dot(fit.solution.theta)
         mean = np.where(predictor.estimable(batch.matrix, leverage), rows.response(batch), np.nan)
         mean -= errors
-        covered: Any = np.nan
+        covered: Array | float = np.nan
         if level is not None:
             std_error, df = predictor.std_error(batch.matrix, leverage)
             margin = t_quantile(level, df) * np.sqrt(std_error**2 + fit.error_variance(batch, mean))
@@ -158,7 +165,7 @@ def _score(
         known, y = ~np.isnan(predicted), np.asarray(rows.response(batch), float)
         y = (back.inverse(y) if back else y)[known]
         errors, covered = predicted[known] - y, np.broadcast_to(covered, batch.n)[known]
-        sums = [errors @ errors, np.abs(errors).sum(), errors.sum(), covered.sum()]
+        sums = [np.dot(errors, errors), np.abs(errors).sum(), errors.sum(), covered.sum()]
         return np.array(sums), Moments(y), batch.frame.census
 
     sums, y, census = rows.reduce(measure)

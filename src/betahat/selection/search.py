@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array
-from betahat.data.opening import Data
+from betahat.data.opening import Data, as_source
 from betahat.data.source import Source
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count, check_fraction, warn
@@ -29,8 +29,9 @@ from betahat.model.rows import Memory, Rows
 from betahat.results import Titled
 from betahat.selection.candidates import Candidate, Criteria, Scope, badness
 from betahat.selection.folds import fold_columns, make_folds, make_split, pooled_error
+from betahat.selection.losses import held_out_losses
 from betahat.selection.parts import both, outside_fold
-from betahat.selection.refitting import held_out_losses, in_each_turn, reduce_rows
+from betahat.selection.refitting import in_each_turn, reduce_rows
 from betahat.wording import counted
 
 if TYPE_CHECKING:
@@ -57,6 +58,33 @@ class Method(Protocol):
     def models(self, scope: Scope, reduced: Reduced, criterion: str) -> list[Candidate]: ...
 
 
+class FitOptions(NamedTuple):
+    """The options of `lm`, for the chosen model. Only the first two bear on the criterion."""
+
+    weights: str | None
+    subset: str | None
+    cov: str | None
+    cluster: str | list[str] | None
+    lags: int | None
+    time: str | None
+    level: float
+
+
+class Dealing(NamedTuple):
+    """How a search divides its rows.
+
+    Attributes:
+        split: The share of the rows to search on, if the others are for estimation.
+        folds: The folds of criterion="cv".
+        group: The column whose groups stay whole in both.
+    """
+
+    split: float | None
+    folds: int | str
+    group: str | None
+    seed: int
+
+
 class Outcome(NamedTuple):
     """A search of some rows.
 
@@ -75,23 +103,14 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A whole procedure, which can be repeated on part of its rows.
-
-    Attributes:
-        folds, group, seed: The folds of criterion="cv". A split keeps `group` whole too.
-        split: The share of the rows to search on, if the others are for estimation.
-        options: Those of `lm`, for the chosen model.
-    """
+    """A whole procedure, which can be repeated on part of its rows."""
 
     rows: Rows
     scope: Scope
     method: Method
     criterion: str
-    folds: int | str
-    group: str | None
-    seed: int
-    split: float | None
-    options: Mapping[str, Any]
+    dealing: Dealing
+    options: FitOptions
 
     @classmethod
     def of(
@@ -99,28 +118,28 @@ class Search:
         formula: str,
         data: Data,
         method: Method,
-        *,
         criterion: str,
         keep: str | Sequence[str] | None,
-        folds: int | str,
-        group: str | None,
-        seed: int,
-        split: float | None,
+        dealing: Dealing,
+        options: FitOptions,
         most_columns: int = MOST_COLUMNS,
-        **options: Any,
     ) -> Search:
-        errors = Errors.of(*(options[name] for name in ("cov", "cluster", "lags", "time")))
-        check_fraction("level", options["level"])
+        """Check the options, and prepare the rows."""
+        errors = Errors.of(options.cov, options.cluster, options.lags, options.time)
+        check_fraction("level", options.level)
         if criterion == "p" and errors.kind != "classical":
             raise BetahatError(
                 f'criterion="p" uses classical F tests, not {errors.kind} ones. '
                 'Use criterion="bic" or "cv".'
             )
+        split, folds, group, seed = dealing
+        source = as_source(data)
+        errors.check_source(source)
         rows = prepare(
             formula,
-            data,
-            weights=options["weights"],
-            subset=options["subset"],
+            source,
+            weights=options.weights,
+            subset=options.subset,
             groups=list(dict.fromkeys([*errors.clusters, *fold_columns(folds, group)])),
             extra=errors.extra,
             most_columns=most_columns,
@@ -131,13 +150,13 @@ class Search:
             rows = replace(rows, shift=unshifted, memory=Memory())
         group = group or next(iter(errors.clusters), None)
         split = None if split is None else check_fraction("split", split, 0.5)
-        scope, seed = Scope.of(rows.design, keep), check_count("seed", seed, 0)
-        return cls(rows, scope, method, criterion, folds, group, seed, split, options)
+        dealing = Dealing(split, folds, group, check_count("seed", seed, 0))
+        return cls(rows, Scope.of(rows.design, keep), method, criterion, dealing, options)
 
     @property
     def needs_rows(self) -> bool:
         """Whether it divides the rows, so that their factor alone is not enough."""
-        return self.criterion == "cv" or self.split is not None
+        return self.criterion == "cv" or self.dealing.split is not None
 
     def winner(self, models: list[Candidate], criteria: Criteria) -> int:
         """The best model's place. A tie goes to the smaller."""
@@ -156,9 +175,10 @@ class Search:
         return models[self.winner(models, Criteria(self.scope, reduced))].terms
 
     def run(self, rows: Rows) -> Outcome:
-        estimation = rows
-        if self.split is not None:
-            halves = make_split(rows, self.split, group=self.group, seed=self.seed)
+        """Search some or all of its rows."""
+        estimation, (split, _, group, seed) = rows, self.dealing
+        if split is not None:
+            halves = make_split(rows, split, group=group, seed=seed)
             rows = outside_fold(halves, 0, 1, "searched")
             estimation = outside_fold(halves, 0, 0, "held_out")
         reduced, census = reduce_rows(rows)
@@ -178,8 +198,8 @@ class Search:
 
     def _validate(self, rows: Rows, n: int, ranks: list[int]) -> dict[str, Array]:
         """The error of each size, with the search made afresh in every fold."""
-        group = None if fold_columns(self.folds) else self.group
-        folds = make_folds(rows, self.folds, group=group, seed=self.seed, n=n)
+        group = None if fold_columns(self.dealing.folds) else self.dealing.group
+        folds = make_folds(rows, self.dealing.folds, group=group, seed=self.dealing.seed, n=n)
 
         def thetas(training: Reduced) -> Array:
             best: dict[int, Array] = {}
@@ -189,7 +209,7 @@ class Search:
                     best[model.rank] = training.widened(training.regress(columns), columns)
             found = sorted(best)  # a fold may skip a size, and the next smaller stands in
             nearest = np.maximum(np.searchsorted(found, ranks, side="right") - 1, 0)
-            return np.column_stack([best[found[place]] for place in nearest])
+            return np.array([best[found[place]] for place in nearest])
 
         losses = held_out_losses(folds, in_each_turn(folds, thetas), None)
         mse, std_error = pooled_error(losses.squares, losses.weight)
@@ -200,18 +220,18 @@ class Search:
         rows, full = outcome.estimation, self.rows.design.formula
         terms = tuple(full.terms[term] for term in sorted(outcome.models[outcome.winner].terms))
         formula = full._replace(terms=terms, cautions=())
-        missing = outcome.census.missing if self.split is None else ()
+        missing = outcome.census.missing if self.dealing.split is None else ()
         read = {node.code for node in (formula.response, *formula.variables) if node}
         lacking = [code for code in map(quote_name, missing) if code not in read]
         subset = both(rows.framing.subset, [f"!is.na({code})" for code in lacking])
         note = SEARCHED
-        if self.split is not None:
+        if self.dealing.split is not None:
             note = (
                 f"A search chose these terms on {counted(outcome.census.used, 'other row')}, so "
                 "the tests and intervals are not biased by the choice."
             )
-        choice = _Choice(note, subset, self.options["subset"])
-        return choice.fit(formula, rows.source, **{**self.options, "subset": subset})
+        choice = _Choice(note, subset, self.options.subset)
+        return choice.fit(formula, rows.source, **self.options._replace(subset=subset)._asdict())
 
     def result(self, title: str, leading: dict[str, pl.Series], outcome: Outcome) -> Selection:
         """The result, whose table starts with the `leading` columns."""
@@ -234,7 +254,7 @@ class Search:
             warn(warning)
         best = self._fit(outcome)
         census = outcome.census
-        if self.split is not None:
+        if self.dealing.split is not None:
             census = self.rows.reduce(lambda batch: batch.frame.census)
         notes = (*warnings, *record, *census.notes(), *self.scope.notes, best.caveats[-1])
         title += f", on {counted(n, 'row')}"

@@ -11,9 +11,8 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.arrays import Array, Indices
+from betahat.arrays import Array, Indices, Mask
 from betahat.data.opening import Data
-from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.reduced import Reduced
@@ -21,7 +20,7 @@ from betahat.linalg.solution import Solution
 from betahat.linalg.steps import Residuals, losses
 from betahat.progress import progress
 from betahat.selection.candidates import CRITERIA, Candidate, Criteria, Scope, badness, find_terms
-from betahat.selection.search import Search, Selection
+from betahat.selection.search import Dealing, FitOptions, Search, Selection
 from betahat.wording import counted
 
 DIRECTIONS = {"both": "Stepwise", "forward": "Forward", "backward": "Backward"}
@@ -95,28 +94,13 @@ def stepwise(
     max_size = None if max_size is None else check_count("max_size", max_size, 0)
     method = Steps(direction, path, max_size, enter, remove)
     from_small = direction == "forward" or start is not None
-    search = Search.of(
-        formula,
-        data,
-        method,
-        criterion=criterion,
-        keep=keep,
-        folds=folds,
-        group=group,
-        seed=seed,
-        split=split,
-        most_columns=_MOST_WIDE_COLUMNS if from_small else MOST_COLUMNS,
-        weights=weights,
-        subset=subset,
-        cov=cov,
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        level=level,
-    )
+    most_columns = _MOST_WIDE_COLUMNS if from_small else MOST_COLUMNS
+    dealing = Dealing(split, folds, group, seed)
+    options = FitOptions(weights, subset, cov, cluster, lags, time, level)
+    search = Search.of(formula, data, method, criterion, keep, dealing, options, most_columns)
     scope = search.scope
     if from_small:
-        first = scope.completed(find_terms(scope.design, as_names(start), "start"))
+        first = scope.completed(find_terms(scope.design, start, "start"))
         search = replace(search, method=method._replace(start=first))
     outcome = search.run(search.rows)
     title = (
@@ -193,6 +177,16 @@ class _Moves(NamedTuple):
     rss: Array
     rank: Indices
 
+    def joined(self, other: _Moves) -> _Moves:
+        return _Moves(
+            np.append(self.terms, other.terms),
+            np.append(self.rss, other.rss),
+            np.append(self.rank, other.rank),
+        )
+
+
+_NO_MOVES = _Moves(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
+
 
 class _Walk:
     """A search under way. Updates price every move, and the one taken is checked by a refit."""
@@ -224,8 +218,7 @@ class _Walk:
 
     def step(self) -> bool:
         """Take the best move, if there is one to take."""
-        parts: Any = zip(self._drops(), self._additions(), strict=True)
-        moves = _Moves._make(map(np.concatenate, parts))
+        moves = self._drops().joined(self._additions())
         checked: dict[int, tuple[Candidate, Solution]] = {}
         while (move := self._best(moves)) is not None and move not in checked:
             model, _ = checked[move] = self._fit(self.model.terms ^ {int(moves.terms[move])})
@@ -275,6 +268,7 @@ class _Walk:
         return _Moves(np.array(terms), np.maximum(model.rss - gains, 0), model.rank + ranks)
 
     def _best(self, moves: _Moves) -> int | None:
+        """The place of the move to take; None if the walk is over."""
         model, steps = self.model, self._steps
         dropping = np.array([term in model.terms for term in moves.terms.tolist()], bool)
         if (idle := np.flatnonzero(dropping & (moves.rank == model.rank))).size:
@@ -285,13 +279,7 @@ class _Walk:
             return None
         forced = steps.path or model.rank > self._most_rank
         if self._criterion == "p":
-            statistic, p = _f_tests(model, moves.rss, moves.rank, self._reduced.n)
-            if (leaving := allowed & dropping & (forced | (p > steps.remove))).any():
-                return _first_least(-p, leaving)
-            if (entering := adding & ((p < steps.enter) | (model.rank == 0))).any():
-                least = p <= p[entering].min() * (1 + _TIED)  # small p-values underflow together
-                return _first_least(-statistic, entering & least)
-            return None
+            return self._best_by_tests(moves, allowed & dropping, adding, forced)
         models = (model.terms ^ {term} for term in moves.terms.tolist())
         values = self._badness(moves.rss, moves.rank, self._criteria.has_constant(models))
         move = _first_least(values, allowed)
@@ -300,18 +288,27 @@ class _Walk:
         perfect = dropping[move] and not moves.rss[move]
         return move if forced or perfect or not _at_most(now, values[move]) else None
 
-    def _badness(self, rss: Array, rank: Indices, constant: Any) -> Array:
+    def _best_by_tests(
+        self, moves: _Moves, dropping: Mask, adding: Mask, forced: bool
+    ) -> int | None:
+        """The weakest term that may leave, or else the strongest that may enter."""
+        statistic, p = _f_tests(self.model, moves.rss, moves.rank, self._reduced.n)
+        if (leaving := dropping & (forced | (p > self._steps.remove))).any():
+            return _first_least(-p, leaving)
+        if (entering := adding & ((p < self._steps.enter) | (self.model.rank == 0))).any():
+            least = p <= p[entering].min() * (1 + _TIED)  # small p-values underflow together
+            return _first_least(-statistic, entering & least)
+        return None
+
+    def _badness(self, rss: Array, rank: Indices, constant: bool | Mask) -> Array:
         values = self._criteria.value(self._criterion, rss, rank, constant)
         return badness(self._criterion, values, rank)
-
-
-_NO_MOVES = _Moves(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
 
 
 def _at_most(values: Any, limit: float) -> Any:
     return values <= (limit + _TIED * abs(limit) if np.isfinite(limit) else limit)
 
 
-def _first_least(values: Array, allowed: Any) -> int:
+def _first_least(values: Array, allowed: Mask) -> int:
     """The allowed move of least value. Of tied moves, a drop and then the earliest term wins."""
     return int(np.argmax(allowed & _at_most(values, values[allowed].min())))

@@ -19,11 +19,11 @@ from betahat.linalg.solution import Solution
 from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
 from betahat.progress import progress
 from betahat.selection.candidates import CRITERIA, Candidate, Scope
-from betahat.selection.search import Search, Selection
+from betahat.selection.search import Dealing, FitOptions, Search, Selection
 
 # A node costs the cube of its columns, and cannot be interrupted.
-MOST_FREE_COLUMNS = 1_200
-MOST_NBEST = 1_000
+_MOST_FREE_COLUMNS = 1_200
+_MOST_NBEST = 1_000
 _MOST_NOISE = 1e-6
 _TIED_DIGITS = 10
 
@@ -71,27 +71,14 @@ def best_subsets(
         seed: The seed of the folds and the split.
     """
     criterion = check_choice("criterion", criterion, CRITERIA)
-    if check_count("nbest", nbest) > MOST_NBEST:
-        raise BetahatError(f"`nbest` is {nbest:,}, and the limit is {MOST_NBEST:,}. Ask for fewer.")
+    if (nbest := check_count("nbest", nbest)) > _MOST_NBEST:
+        raise BetahatError(
+            f"`nbest` is {nbest:,}, and the limit is {_MOST_NBEST:,}. Ask for fewer."
+        )
     method = Exhaustive(None if max_size is None else check_count("max_size", max_size, 0), nbest)
-    search = Search.of(
-        formula,
-        data,
-        method,
-        criterion=criterion,
-        keep=keep,
-        folds=folds,
-        group=group,
-        seed=seed,
-        split=split,
-        weights=weights,
-        subset=subset,
-        cov=cov,
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        level=level,
-    )
+    dealing = Dealing(split, folds, group, seed)
+    options = FitOptions(weights, subset, cov, cluster, lags, time, level)
+    search = Search.of(formula, data, method, criterion, keep, dealing, options)
     scope = search.scope
     _check_limits(scope)
     outcome = search.run(search.rows)
@@ -109,10 +96,10 @@ def _check_limits(scope: Scope) -> None:
             f"An exact search takes at most {MOST_TERMS} terms, and this has {len(free):,}. "
             "Use `stepwise` or `lasso`, or settle some terms with `keep`."
         )
-    if (columns := sum(len(term.columns) for term in free)) > MOST_FREE_COLUMNS:
+    if (columns := sum(len(term.columns) for term in free)) > _MOST_FREE_COLUMNS:
         widest = max(free, key=lambda term: len(term.columns))
         raise BetahatError(
-            f"An exact search takes at most {MOST_FREE_COLUMNS:,} columns, and this has "
+            f"An exact search takes at most {_MOST_FREE_COLUMNS:,} columns, and this has "
             f"{columns:,}. Put `{widest.name}` in `keep`, or use `stepwise`."
         )
 
@@ -156,6 +143,7 @@ class Exhaustive(NamedTuple):
     def _search(
         self, scope: Scope, reduced: Reduced, columns: list[int], full: Solution
     ) -> list[Candidate]:
+        """Branch and bound on the `full` regression, whose `columns` have the kept terms first."""
         free, fixed = scope.free, scope.columns(scope.kept)
         base = int(full.kept[: len(fixed)].sum())
         scope.check_room(base, reduced.n, self.max_size)

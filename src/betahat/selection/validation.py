@@ -14,6 +14,7 @@ from betahat.data.source import as_names
 from betahat.display import Section
 from betahat.errors import BetahatError, warn
 from betahat.model.fit import Fit
+from betahat.model.generalized.fit import GLSFit
 from betahat.model.response import choose_scale
 from betahat.model.rows import Rows
 from betahat.results import Titled
@@ -25,11 +26,8 @@ from betahat.selection.folds import (
     pooled_error,
     with_levels,
 )
-from betahat.selection.held_out import fold_table, leave_one_out, refits, row_error, searches
-from betahat.selection.refitting import (
-    Losses,
-    held_out_losses,
-)
+from betahat.selection.held_out import fold_table, leave_one_out, refits, searches
+from betahat.selection.losses import held_out_losses
 from betahat.selection.search import SEARCHED, Selection
 from betahat.wording import counted, listing, number
 
@@ -145,7 +143,7 @@ def fit_of(model: Model) -> Fit:
 def _rows(model: Model) -> tuple[Rows, int | None]:
     """The rows to divide, and their number if it is known."""
     if isinstance(model, Selection):
-        return model.search.rows, model.best.n if model.search.split is None else None
+        return model.search.rows, model.best.n if model.search.dealing.split is None else None
     if model.model == "iv":
         raise BetahatError(
             "An instrumental-variable fit does not aim at the least prediction error, so "
@@ -157,9 +155,9 @@ def _rows(model: Model) -> tuple[Rows, int | None]:
 def own_group(model: Model) -> str | None:
     """The column within whose groups the model's rows are not independent."""
     if isinstance(model, Selection):
-        return model.search.group
-    options = model.options
-    return next(iter((*as_names(options.get("cluster")), options.get("group"))))
+        return model.search.dealing.group
+    clusters = as_names(model.options.get("cluster"))
+    return clusters[0] if clusters else model.options.get("group")
 
 
 def deal(model: Model, folds: int | str, repeats: int, group: str | None, seed: int) -> Folds:
@@ -177,37 +175,41 @@ def validate(model: Model, folds: Folds, scale: str, *, weighted: bool = True) -
     lost: Counter[str] = Counter()
     exactly = back is not None and back.link != "linear" and folds.n <= _MOST_SMEARED
     if isinstance(model, Fit) and folds.leaves_one_out and not exactly:
-        table, sums, std_error = leave_one_out(model, folds, back, weighted, lost)
+        table, losses = leave_one_out(model, folds, back, weighted, lost)
+        std_error = losses.row_error()
     else:
         if isinstance(model, Selection):
             thetas = searches(model.search, folds, lost)
         else:
             thetas = refits(model, folds, lost)
         losses = held_out_losses(folds, thetas, back, weighted)
-        if folds.train is not None:
-            losses = Losses(*(part[:, 1:] for part in losses))
-        table, sums = fold_table(losses, folds), np.sum(losses, axis=(1, 2, 3))
+        table = fold_table(losses, folds)
         if folds.train is None:
             std_error = pooled_error(losses.squares, losses.weight)[1].item()
         else:
-            std_error = row_error(sums)
+            std_error = losses.row_error()
     if lost:
         notes.insert(0, _lost_note(lost))
         warn(notes[0])
     what = "Holdout validation" if folds.train is not None else "Cross-validation"
     subject = f"the search for {fit.design.response}" if model is not fit else fit.formula
-    title = f"{what} of {subject}\nBy {folds.description}"
-    n, weight, squares, absolute, *_ = sums.tolist()
-    mse, held_out = squares / weight, round(n / folds.repeats)
-    errors = mse, std_error, math.sqrt(mse), absolute / weight
+    total = losses.total()
     return Validation(
-        title, table, tuple(notes), *errors, held_out, "response" if back else "model"
+        f"{what} of {subject}\nBy {folds.description}",
+        table,
+        tuple(notes),
+        mse=float(total.mse),
+        std_error=std_error,
+        rmse=math.sqrt(total.mse),
+        mae=float(total.mae),
+        n=round(float(total.n) / folds.repeats),
+        scale="response" if back else "model",
     )
 
 
 def _cautions(model: Model, folds: Folds, weighted: bool) -> Iterator[str]:
     fit = fit_of(model)
-    if fit.model == "gls":
+    if isinstance(fit, GLSFit):
         _check_independent(fit, folds)
         if fit.parameters > fit.rank + 1:
             yield "The errors' structure is that estimated from all the rows; each fold reuses it."
@@ -225,7 +227,7 @@ def _cautions(model: Model, folds: Folds, weighted: bool) -> Iterator[str]:
         yield f"The errors are averaged with the weights `{fit.weights.label}`."
 
 
-def _check_independent(fit: Any, folds: Folds) -> None:
+def _check_independent(fit: GLSFit, folds: Folds) -> None:
     """Whitening mixes correlated rows, so they must share a fold."""
     if fit.structure.correlation is None:
         return

@@ -37,7 +37,8 @@ def solve(
     try:
         thetas, *errors = _paths(sets, folds, penalties, l1_ratio)
     except IllConditionedError:
-        thetas, *errors = _paths(from_factors(rows, folds), folds, penalties, l1_ratio)
+        factored = from_factors(rows, folds, sets.census)
+        thetas, *errors = _paths(factored, folds, penalties, l1_ratio)
     except ConvergenceError as error:
         raise BetahatError(
             f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "

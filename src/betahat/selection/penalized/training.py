@@ -25,6 +25,9 @@ _MOST_CELLS = 2**29
 _FEW_CELLS = 2**24
 _MOST_SQUARES = 1e200
 
+# Some rows' factor, the weighted sums of their columns, and their weight.
+_Part = tuple[Array, Array, float]
+
 
 class Split(NamedTuple):
     """One fold's turn to be left out.
@@ -145,22 +148,18 @@ def _column_sums(rows: Rows, folds: Folds | None) -> tuple[Array, Array]:
     return sums.matrix().toarray().T, weights
 
 
-def from_factors(rows: Rows, folds: Folds | None) -> Training:
+def from_factors(rows: Rows, folds: Folds | None, census: Census) -> Training:
     """Each fold's triangular factor stands for its rows, with the digits that products lose."""
 
     def factor(part: Matrix) -> Array:
         return stacked(part.toarray().T)
 
     if folds is None:
-        whole, census = rows.reduce(
-            lambda batch: (factor(batch.whitened()), batch.frame.census),
-            lambda a, b: (stacked(a[0], b[0]), a[1] + b[1]),
-        )
-        factors = [whole]
+        factors = [rows.reduce(lambda batch: factor(batch.whitened()), stacked)]
     else:
         width = len(rows.design.names) + 1
         _check_room(min(folds.n, folds.count * width), width)
-        (factors,), census = per_fold(folds, factor, stacked)
+        (factors,), _ = per_fold(folds, factor, stacked)
     sums, weights = _column_sums(rows, folds)
 
     def problem(r: Array, sums: Array, weight: float) -> tuple[Problem, Scaling]:
@@ -173,18 +172,16 @@ def from_factors(rows: Rows, folds: Folds | None) -> Training:
     def errors(r: Array, thetas: Array) -> Array:
         return np.asarray(np.square(thetas @ r.T).sum(axis=1))
 
-    totals = zip(
-        all_but_each(factors, stacked),
-        all_but_each([*zip(sums, weights, strict=True)]),
-        strict=True,
-    )
+    parts = list(zip(factors, sums, weights, strict=True))
+
+    def merge(a: _Part, b: _Part) -> _Part:
+        return stacked(a[0], b[0]), a[1] + b[1], a[2] + b[2]
+
     splits = (
-        Split(partial(problem, others, *moments), partial(errors, own))
-        for own, (others, moments) in zip(factors if folds else (), totals, strict=False)
+        Split(partial(problem, *others), partial(errors, own))
+        for own, others in zip(factors if folds else (), all_but_each(parts, merge), strict=False)
     )
-    return Training(
-        *problem(stacked(*factors), sums.sum(axis=0), weights.sum()), splits, weights, census
-    )
+    return Training(*problem(*reduce(merge, parts)), splits, weights, census)
 
 
 def _from_rows(rows: Rows, folds: Folds | None) -> Training:
