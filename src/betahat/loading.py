@@ -12,7 +12,7 @@ from betahat.model.saved import Saved, read_document, require
 _MODULES = {
     "lm": "betahat.model.storage",
     "gls": "betahat.model.generalized.fit",
-    "iv": "betahat.model.instrumental.iv",
+    "iv": "betahat.model.instrumental.fit",
     "penalized": "betahat.selection.penalized.storage",
 }
 

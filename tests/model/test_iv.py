@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.model.rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The instruments are weak")
 
@@ -236,6 +237,20 @@ def test_each_test_is_that_of_its_own_regression(others, options):
     assert_allclose(fit.diagnostics["wu_hausman"].p_value, controlled.table["p_value"][-1])
     (ends,) = fit.anderson_rubin
     assert_allclose([on_instruments(f"I(y - {end} * x)")[1].p_value for end in ends], 0.05)
+
+
+@pytest.mark.parametrize("options", [{"cov": "HC1"}, {"cluster": "g"}])
+def test_the_robust_tests_share_one_pass(options, monkeypatch):
+    passes, reduce = [], Rows.reduce
+    monkeypatch.setattr(Rows, "reduce", lambda *given: passes.append(1) or reduce(*given))
+    bh.iv("y ~ x + v", market(), endogenous=["x", "v"], instruments=["z1", "z2", "z3"], **options)
+    assert len(passes) == 3  # the factor, the estimates' sandwich, and the tests'
+
+
+def test_aliased_exogenous_columns_do_not_stand_in_for_instruments():
+    frame = market().with_columns(x=pl.col("c") + pl.col("z1"), v=pl.col("c") - pl.col("z2"))
+    with pytest.raises(bh.BetahatError, match="too few instruments.*only 0"):
+        bh.iv("y ~ x + v + c + z1 + z2", frame, endogenous=["x", "v"], instruments="I(2 * c)")
 
 
 def test_weak_instruments_warn_with_a_set_that_may_be_unbounded():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from betahat.model.fit import Fit
-from betahat.model.instrumental.iv import IVFit
+from betahat.model.instrumental.fit import IVFit
 from betahat.wording import listing
 
 

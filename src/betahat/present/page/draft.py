@@ -13,7 +13,7 @@ from betahat.formula.syntax import Node
 from betahat.inference.anova import Anova, anova
 from betahat.inference.marginal.axes import Predictors
 from betahat.model.fit import Fit
-from betahat.model.instrumental.iv import IVFit
+from betahat.model.instrumental.fit import IVFit
 from betahat.present.embedding import embedded
 from betahat.present.page import prose, tables, verdicts
 from betahat.present.page.prose import Findings, Picture, Question
