@@ -8,8 +8,12 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.data import table
-from betahat.model.generalized import correlation, likelihood
+from betahat.linalg.matrix import Matrix
+from betahat.model.generalized import moments
+from betahat.model.generalized.autoregressive import Autoregressive
+from betahat.model.generalized.exchangeable import Exchangeable
 from betahat.model.generalized.minimize import minimize
+from betahat.model.generalized.products import Products
 
 AR = {"correlation": "ar1", "group": "g", "time": "t"}
 EXCHANGEABLE = {"correlation": "exchangeable", "group": "g"}
@@ -182,15 +186,14 @@ def test_a_structure_is_its_matrix(formula, options):
 def test_sufficient_statistics_give_what_the_rows_do(options, monkeypatch):
     frame = panel(300)
     fit = bh.gls("y ~ x + arm", frame, **options)
-    for module in (correlation, likelihood):
-        monkeypatch.setattr(module, "pays", lambda *_: False)
+    monkeypatch.setattr(moments, "pays", lambda *_: False)
     assert_allclose(bh.gls("y ~ x + arm", frame, **options).vcov, fit.vcov, rtol=1e-6)
 
 
 @pytest.mark.parametrize("options", STRUCTURES[:4])
 def test_the_search_never_whitens_the_rows(options, monkeypatch):
     calls = []
-    for kind in (correlation.Autoregressive, correlation.Exchangeable):
+    for kind in (Autoregressive, Exchangeable):
         whiten = kind.whiten
         monkeypatch.setattr(kind, "whiten", lambda *a, f=whiten: calls.append(1) or f(*a))
     bh.gls("y ~ x", panel(2000), **options)
@@ -209,6 +212,48 @@ def test_order_blocks_units_and_aliasing_do_not_matter(options, block_rows, monk
     assert_allclose(again.structure.rho, fit.structure.rho, rtol=1e-6)
     assert_allclose(again.residuals[::-1] * 1e9, fit.residuals, atol=1e-5)
     assert again.predict(keep="g").table["g"].equals(other["g"])
+
+
+@pytest.mark.parametrize("variance", [None, "phase", "power"])
+@pytest.mark.parametrize(
+    "options", [AR, AR | {"time": "clock"}, EXCHANGEABLE | {"weights": "w"}, {"V": np.eye(192) + 1}]
+)
+def test_a_correlation_works_by_blocks(options, variance, block_rows):
+    """Every group is scattered over the blocks, and one block has no row that is used."""
+    frame = panel().with_columns(x=pl.when(~pl.int_range(pl.len()).is_between(38, 82)).then("x"))
+    options = options | {"variance": variance, "cov": "HC3"}
+    whole = bh.gls("y ~ x + site", frame, **options)
+    block_rows(40)
+    fit = bh.gls("y ~ x + site", frame, **options)
+    assert list(fit.rows.map(lambda batch: batch.n)) == [38, 0, 37, 40, 32]
+    assert_allclose(fit.table[:, 1:3], whole.table[:, 1:3], rtol=1e-5, atol=1e-7)
+    assert_allclose(fit.loglik, whole.loglik)
+    assert_allclose(*(bh.check(each).table["statistic"] for each in (fit, whole)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [AR, EXCHANGEABLE])
+def test_no_matrix_holds_every_row(options, block_rows, monkeypatch):
+    heights, cross = [], Matrix.cross
+    monkeypatch.setattr(Matrix, "cross", lambda matrix: heights.append(matrix.n) or cross(matrix))
+    block_rows(400)
+    fit = bh.gls("y ~ x", panel(300).sort("g"), **options)
+    assert max(heights) == 400 and fit.rows.whitening.shared.n <= 300
+
+
+def test_a_power_takes_few_passes(monkeypatch):
+    passes, by_row = [], Products.by_row
+    monkeypatch.setattr(Products, "by_row", lambda *given: passes.append(1) or by_row(*given))
+    rng = np.random.default_rng(1)
+    x, noise = rng.uniform(5, 10, 5000), rng.normal(size=5000)
+    bh.gls("y ~ x", {"x": x, "y": (1 + 2 * x) * (1 + 0.2 * noise)}, variance="power")
+    assert 0 < len(passes) <= 6
+
+
+def test_a_power_settles_where_newtons_steps_alone_would_swing():
+    rng = np.random.default_rng(3)
+    x, noise = np.exp(rng.uniform(0, 8, 400)), rng.normal(size=400)
+    fit = bh.gls("y ~ x", {"x": x, "y": x * (1 + 0.05 * noise)}, variance="power")
+    assert_allclose(fit.structure.power, 1, atol=0.05)
 
 
 def test_variances_by_level_stream_and_a_correlation_refuses_to(streamed, block_rows):

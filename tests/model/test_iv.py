@@ -249,7 +249,7 @@ def test_the_robust_tests_share_one_pass(options, monkeypatch):
 
 def test_aliased_exogenous_columns_do_not_stand_in_for_instruments():
     frame = market().with_columns(x=pl.col("c") + pl.col("z1"), v=pl.col("c") - pl.col("z2"))
-    with pytest.raises(bh.BetahatError, match="too few instruments.*only 0"):
+    with pytest.raises(bh.BetahatError, match=r"too few instruments.*only 0"):
         bh.iv("y ~ x + v + c + z1 + z2", frame, endogenous=["x", "v"], instruments="I(2 * c)")
 
 

@@ -2,143 +2,49 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from betahat.arrays import Array, frozen
-from betahat.data.levels import UNSEEN, Levels
+from betahat.arrays import Array
+from betahat.data.levels import Levels
 from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
-from betahat.errors import BetahatError, check_choice, check_fraction, suggestion
-from betahat.formula.syntax import Node, column_node
+from betahat.errors import BetahatError, check_choice, check_fraction
 from betahat.formula.terms import Formula
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
-from betahat.model.fit import Fit, Recipe
-from betahat.model.generalized import whitening
-from betahat.model.generalized.correlation import Autoregressive, Correlation, Known
-from betahat.model.generalized.likelihood import Estimates, Profile
+from betahat.model.fit import Recipe
+from betahat.model.generalized.autoregressive import autoregressive
+from betahat.model.generalized.correlation import Correlation
+from betahat.model.generalized.exchangeable import exchangeable
+from betahat.model.generalized.fit import GLSFit
+from betahat.model.generalized.known import Known, as_square, known
+from betahat.model.generalized.layout import Layout
+from betahat.model.generalized.likelihood import (
+    Estimates,
+    Profile,
+    equal_variances,
+    variance_by_level,
+)
+from betahat.model.generalized.power import variance_by_power
 from betahat.model.generalized.structure import Structure, asked_for
-from betahat.model.generalized.whitening import WhitenedBatch, WhitenedRows, Whitening
+from betahat.model.generalized.whitening import WhitenedRows, Whitening
 from betahat.model.lm import constant_direction, least_squares, with_caveats
 from betahat.model.notes import with_warnings
 from betahat.model.prepare import expand_on, prepare
-from betahat.model.rows import Batch, Rows
-from betahat.model.saved import Saved, require
-from betahat.model.storage import fit_fields
-from betahat.wording import amount, listing, number
+from betahat.model.rows import Rows
+from betahat.wording import listing
 
 _MOST_VARIANCES = 500
-_NOTABLE = 0.05  # a difference in correlation
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GLSFit(Fit):
-    """A fit by generalised least squares. `solution` and `rss` are those of the whitened rows.
-
-    Attributes:
-        structure: The errors' correlation and variances.
-        reml: Whether `loglik` is the restricted likelihood, which compares only fits with one X.
-        diagonal: The value all along the diagonal of V; None if it varies.
-    """
-
-    model: ClassVar[str] = "gls"
-
-    structure: Structure = Structure()  # noqa: RUF009
-    reml: bool = True
-    diagonal: float | None = 1.0
-
-    @property
-    def _size(self) -> int:
-        """The number of observations in the likelihood."""
-        return self.df_resid if self.reml else self.n
-
-    @property
-    def sigma(self) -> float:
-        """√(RSS/(n − k)) under REML and √(RSS/n) under ML, as nlme."""
-        return math.sqrt(self.rss / self._size) if self.df_resid else math.nan
-
-    @property
-    def loglik(self) -> float:
-        """The log-likelihood, restricted under REML, with nlme's constant."""
-        if not (self.reml and self.rss and self.df_resid):
-            return super().loglik
-        pivots = self.solution.factor.r.diagonal()[:-1][self.solution.kept]
-        fit = self.df_resid * (math.log(2 * math.pi * self.rss / self.df_resid) + 1)
-        return (self.log_weights - fit) / 2 - float(np.log(pivots).sum())
-
-    @property
-    def parameters(self) -> int:
-        return super().parameters + self.structure.parameters
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion, with n − k observations under REML, as nlme."""
-        return -2 * self.loglik + math.log(max(self._size, 1)) * self.parameters
-
-    @property
-    def error_inputs(self) -> tuple[Node, ...]:
-        return (*super().error_inputs, *map(column_node, as_names(self.structure.variance)))
-
-    def error_variance(self, batch: Batch, mean: Array) -> Array | float:
-        """The variance of one observation from a new group, with σ² on n − k degrees of freedom."""
-        variance = super().error_variance(batch, mean) * self._size / max(self.df_resid, 1)
-        structure = self.structure
-        if structure.power is not None:
-            with np.errstate(divide="ignore"):
-                variance = variance * np.abs(mean) ** (2 * structure.power)
-        if structure.levels and structure.variance:
-            codes = structure.levels.codes(batch.column(structure.variance))
-            if codes.min(initial=0) == UNSEEN:
-                raise BetahatError(
-                    f"`{structure.variance}` in row {batch.positions()[codes.argmin()] + 1} is a "
-                    "level that the fit never saw, so its variance is unknown. "
-                    + suggestion("", structure.levels.labels)
-                )
-            variance = variance * np.square(structure.scales)[codes]
-        if self.diagonal is not None:
-            return variance * self.diagonal
-        if isinstance(batch, WhitenedBatch) and isinstance(v := batch.whitening.correlation, Known):
-            return variance * v.variances
-        raise BetahatError(
-            "The variances in `V` differ by row, so that of a new row is unknown. Give them as "
-            '`weights` and the correlations as `V`, or use interval="confidence".'
-        )
-
-    def details(self) -> Iterator[str]:
-        yield from self.structure.describe()
-        if self.df_resid and self.rss:
-            kind = "Restricted log-likelihood" if self.reml else "Log-likelihood"
-            yield f"{kind} {self.loglik:.2f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}"
-
-    def to_saved(self) -> dict[str, Any]:
-        mine = {
-            "structure": self.structure.to_saved(),
-            "reml": self.reml,
-            "diagonal": self.diagonal,
-        }
-        return super().to_saved() | mine
-
-    def _values(self) -> dict[str, Any]:
-        return super()._values() | {"structure": self.structure.to_dict(), "reml": self.reml}
-
-
-def from_saved(saved: Saved) -> GLSFit:
-    structure = Structure.from_saved(saved.part("structure"))
-    diagonal = saved.number("diagonal") if "diagonal" in saved else None
-    require(diagonal > 0 if diagonal is not None else structure.correlation == "known", "diagonal")
-    reml = saved.get("reml", bool)
-    return GLSFit(**fit_fields(saved), structure=structure, reml=reml, diagonal=diagonal)
 
 
 def gls(
     formula: str | Formula,
     data: Data,
     *,
-    V: Any = None,
+    V: ArrayLike | None = None,
     correlation: str | None = None,
     group: str | None = None,
     time: str | None = None,
@@ -174,7 +80,7 @@ def gls(
         lags: For "HAC", how many lags.
         level: The confidence level of the table's intervals.
     """
-    v = None if V is None else _square(V)
+    v = None if V is None else as_square(V)
     options: dict[str, Any] = {"V": v, "correlation": correlation, "group": group, "time": time}
     options |= {"variance": variance, "method": method, "weights": weights, "subset": subset}
     recipe = Recipe(gls, options | {"cov": cov, "cluster": cluster, "lags": lags, "level": level})
@@ -190,19 +96,18 @@ def gls(
         aside = [*as_names(group), *errors.clusters, *as_names(weights)]
         formula = expand_on(formula, source, list(filter(source.find, aside)))
     errors.check_source(source)
-    purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
-    if whole := asked.correlation or asked.power is not None:
+    if linked := asked.correlation or asked.power is not None:
+        purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
         source.require_memory(purpose)
     rows = prepare(
         formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
     )
-    if whole:
-        rows = whitening.in_one_batch(rows, purpose)
-    links = _correlation(asked, rows, v)
-    _check_clusters(errors, asked, rows, links)
-    structure, found = _estimate(asked, rows, links, reml=method == "REML")
-    by = (asked.variance, rows.groups[asked.variance]) if asked.variance else None
-    transform = Whitening(links, found.u, found.scales, by)
+    start = _linking(asked, Layout.of(rows), v, errors) if linked else Whitening(Correlation(), {})
+    structure, found = _estimate(asked, rows, start, reml=method == "REML")
+    transform = start._replace(u=found.u)
+    if found.scales is not None:
+        by = (asked.variance, rows.groups[asked.variance]) if asked.variance else None
+        transform = transform._replace(scales=found.scales, by=by).sharing(rows)
     whitened = WhitenedRows.of(rows, transform)
     solution, census = least_squares(whitened)
     covariance, notes = estimate_covariance(errors, whitened, solution, census.used)
@@ -211,7 +116,7 @@ def gls(
         solution,
         covariance,
         census.used,
-        constant_direction(whitened, solution),
+        constant_direction(rows, solution),
         f"generalised least squares ({method})",
         rows.framing.weights,
         census.log_weights - transform.log_det(),
@@ -221,82 +126,63 @@ def gls(
         subset=subset,
         structure=structure,
         reml=method == "REML",
-        diagonal=_diagonal(links),
+        diagonal=start.correlation.diagonal if isinstance(start.correlation, Known) else 1.0,
     )
-    notes += _notes(structure, errors, transform, gaps=bool(census.incomplete))
+    notes += [*start.correlation.notes(found.u), *_sandwich_notes(structure, errors)]
     return with_warnings(with_caveats(fit, [*census.notes(), *notes]), _warnings(found))
 
 
-def _square(given: Any) -> Array:
-    try:
-        v = np.array(given, float)
-    except (TypeError, ValueError):
-        raise BetahatError("`V` must be a square matrix of numbers, such as an array.") from None
-    if v.ndim != 2 or v.shape[0] != v.shape[1]:
+def _linking(asked: Structure, layout: Layout, v: Array | None, errors: Errors) -> Whitening:
+    """The whitening by the correlation alone, before its parameter is known."""
+    correlation = _correlation(asked, layout, v)
+    # Whitening mixes the rows of a group, so their scores must be summed together.
+    if errors.clusters and all(correlation.crosses(layout.codes(name)) for name in errors.clusters):
+        remedy = f"Cluster by `{asked.group}` or by larger units" if asked.group else "Use `lm`"
         raise BetahatError(
-            f"`V` must be a square matrix, and its shape is {v.shape}. For variances alone, give "
-            "their inverses as `weights`."
+            "The errors are modelled as correlated across the clusters of "
+            f"{listing(errors.clusters)}, which a clustered covariance takes to be independent. "
+            f"{remedy}."
         )
-    return frozen(v)
+    return Whitening(correlation, layout.spans).sharing(layout.rows)
 
 
-def _correlation(asked: Structure, rows: Rows, v: Array | None) -> Correlation:
+def _correlation(asked: Structure, layout: Layout, v: Array | None) -> Correlation:
     if v is not None:
-        return whitening.known(v, rows.first())
+        return known(v, layout.whole)
     if asked.correlation is None:
         return Correlation()
-    if rows.first().n < 3:
+    if layout.whole.n < 3:
         raise BetahatError("A correlation cannot be estimated from fewer than 3 rows. Add more.")
     if asked.correlation == "ar1":
-        return whitening.autoregressive(rows, asked.group, asked.time)
-    return whitening.exchangeable(rows, str(asked.group))
-
-
-def _check_clusters(errors: Errors, asked: Structure, rows: Rows, links: Correlation) -> None:
-    """Whitening mixes the rows of a group, so their scores must be summed together."""
-    if not (errors.clusters and asked.correlation):
-        return
-    for name in errors.clusters:
-        clusters = rows.group_codes(rows.first(), name)
-        if isinstance(links, Known):
-            if not links.crosses(clusters):
-                return
-            continue
-        groups = whitening.group_codes(rows, asked.group)
-        cluster_of = np.zeros(groups.max() + 1, clusters.dtype)
-        cluster_of[groups] = clusters
-        if (cluster_of[groups] == clusters).all():
-            return
-    remedy = f"Cluster by `{asked.group}` or by larger units" if asked.group else "Use `lm`"
-    raise BetahatError(
-        f"The errors are modelled as correlated across the clusters of {listing(errors.clusters)}, "
-        f"which a clustered covariance takes to be independent. {remedy}."
-    )
+        return autoregressive(layout, asked.group, asked.time)
+    return exchangeable(layout, str(asked.group))
 
 
 def _estimate(
-    asked: Structure, rows: Rows, links: Correlation, *, reml: bool
+    asked: Structure, rows: Rows, start: Whitening, *, reml: bool
 ) -> tuple[Structure, Estimates]:
-    if links.range is None and asked.power is None and asked.variance is None:
+    """The structure at the likelihood's maximum, in the terms of the fit and of the search."""
+    if start.correlation.range is None and asked.power is None and asked.variance is None:
         return asked, Estimates()
-    levels = _variance_levels(rows, asked.variance) if asked.variance else None
+    if asked.variance:
+        _check_levels(asked.variance, rows.groups[asked.variance])
     ordinary, census = least_squares(rows)
     if ordinary.perfect or census.used - ordinary.rank < 2:
         raise BetahatError(
             "The model leaves too little in the residuals to estimate their structure from: it "
             "fits perfectly, or has nearly as many coefficients as rows. Use fewer terms, or `lm`."
         )
-    profile = Profile(rows, ordinary, census.used, links, reml=reml)
+    profile = Profile(rows, ordinary, census.used, start, reml=reml)
     if asked.variance:
-        found = profile.variance_by_level(asked.variance)
+        levels = rows.groups[asked.variance]
+        found = variance_by_level(profile, asked.variance, levels)
         asked = asked._replace(levels=levels, scales=tuple(np.asarray(found.scales).tolist()))
     else:
-        found = profile.equal_variances() if asked.power is None else profile.variance_by_power()
-    return asked._replace(rho=links.rho(found.u), power=found.power), found
+        found = equal_variances(profile) if asked.power is None else variance_by_power(profile)
+    return asked._replace(rho=start.correlation.rho(found.u), power=found.power), found
 
 
-def _variance_levels(rows: Rows, name: str) -> Levels:
-    levels = rows.groups[name]
+def _check_levels(name: str, levels: Levels) -> None:
     if not 1 < len(levels) <= _MOST_VARIANCES:
         raise BetahatError(
             f"`variance` needs a column with 2 to {_MOST_VARIANCES} levels, and `{name}` has "
@@ -307,14 +193,6 @@ def _variance_levels(rows: Rows, name: str) -> Levels:
             f"`{name}` is {levels.labels[levels.counts.argmin()]} in a single row, which cannot "
             'show a variance. Merge levels, or use variance="power" or `weights`.'
         )
-    return levels
-
-
-def _diagonal(links: Correlation) -> float | None:
-    if not isinstance(links, Known):
-        return 1.0
-    variances = links.variances
-    return float(variances[0]) if np.ptp(variances) <= 1e-10 * variances[0] else None
 
 
 def _warnings(found: Estimates) -> list[str]:
@@ -326,26 +204,7 @@ def _warnings(found: Estimates) -> list[str]:
     ]
 
 
-def _notes(
-    structure: Structure, errors: Errors, transform: Whitening, *, gaps: bool
-) -> Iterator[str]:
-    links, u, *_ = transform
-    if isinstance(links, Autoregressive):
-        if gaps and not structure.time:
-            yield (
-                "The rows on either side of a dropped one are taken as neighbours. Give `time` to "
-                "keep the gap."
-            )
-        if abs((usual := links.rho_at_usual_gap(u)) - links.rho(u)) > _NOTABLE:
-            yield (
-                f"ρ is for times that are 1 apart. At the usual gap in `{structure.time}`, "
-                f"which is {amount(links.usual_gap)}, the correlation is {number(usual, 3)}."
-            )
-        if links.held_at_zero(u):
-            yield (
-                f"ρ cannot be negative unless `{structure.time}` moves in whole steps of 1, and "
-                "it is estimated at about 0. To allow it, number the times 1, 2, 3 and so on."
-            )
+def _sandwich_notes(structure: Structure, errors: Errors) -> Iterator[str]:
     if structure.correlation and errors.kind.startswith("HC"):
         remedy = "`cluster`" if structure.group else 'cov="HAC"'
         yield (
