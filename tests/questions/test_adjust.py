@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
+from betahat.model.rows import Rows
 
 
 def cohort(n=3000, seed=0):
@@ -83,6 +84,34 @@ def test_each_covariate_is_given_its_role():
     assert table["change_last"][0] == pytest.approx(last)
     interaction = bh.lm("y ~ . - g - w + x:idle", data, cov="HC3").table["p_value"][-1]
     assert table["modifier_p_value"][2] == pytest.approx(interaction)
+
+
+@pytest.mark.parametrize("errors", [{"cov": "HC3"}, {"cluster": "g"}])
+def test_each_modifier_has_the_test_of_its_own_larger_model(errors, block_rows):
+    block_rows(128)
+    data = cohort(600).with_columns(h=(pl.col("g") % 3).cast(str), k=(pl.col("g") % 14).cast(str))
+    formula = "y ~ x * sharp + h * cause + k + poly(idle, 2)"
+    result = bh.adjust(formula, data, exposure="x", weights="w", cluster=errors.get("cluster"))
+    for term, p_value in result.covariates.select("term", "modifier_p_value").rows():
+        others = formula.replace(f"x * {term}", f"x + {term}")
+        fits = (bh.lm(others + rest, data, weights="w", **errors) for rest in ("", f"+ x:{term}"))
+        assert p_value == pytest.approx(bh.compare(*fits).p_value)
+
+
+def test_more_covariates_and_strata_take_no_more_passes(monkeypatch):
+    data, reduce, passes = cohort(30_000), Rows.reduce, []
+    monkeypatch.setattr(Rows, "reduce", lambda *given: passes.append(1) or reduce(*given))
+    bh.adjust("y ~ x * cause + sharp", data, exposure="x", strata="g", subset="g < 2")
+    few = len(passes)
+    bh.adjust("y ~ x * cause + sharp + idle + modifier + w", data, exposure="x", strata="g")
+    assert len(passes) == 2 * few
+
+
+def test_clusters_spelled_in_two_ways_are_among_the_notes():
+    data = cohort(300).with_columns(site=pl.Series(["a", "b", "c", "A"] * 75))
+    with pytest.warns(bh.BetahatWarning, match="letter case") as given:
+        result = bh.adjust("y ~ x + cause + idle", data, exposure="x", cluster="site")
+    assert [str(warning.message) for warning in given] == [result.notes[0]]
 
 
 def test_strata_have_their_own_fits_and_a_test_of_their_difference(penguins):

@@ -82,7 +82,8 @@ def _in_one_cluster(rows: Rows, strata: str, cluster: str) -> Mask:
             np.minimum.at(found, levels, sign * codes.astype(found.dtype))
         return least
 
-    return np.asarray(rows.reduce(extremes, np.minimum).sum(axis=0) == 0)
+    low, negated_high = rows.reduce(extremes, lambda a, b: np.minimum(a, b))
+    return np.asarray(low == -negated_high)
 
 
 def strata_table(
