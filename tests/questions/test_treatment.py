@@ -9,6 +9,7 @@ from scipy import optimize
 from scipy.special import expit
 
 import betahat as bh
+from betahat.questions.causal import nuisance
 from betahat.questions.causal.estimators import Study
 from betahat.questions.causal.matching import matching
 
@@ -130,6 +131,17 @@ def test_each_estimator_recovers_the_effect_with_covering_intervals(method, esti
     assert abs(estimates.mean() - truth) < 0.05
     assert errors.mean() == pytest.approx(estimates.std(), rel=0.18)
     assert 0.9 <= np.mean(np.abs(estimates - truth) < 1.96 * errors) < 1
+
+
+@pytest.mark.parametrize("rare", ["", "+ I(g == 1)", "+ I(g == 0 & a0)"])
+def test_starting_from_a_sample_of_the_rows_changes_no_propensity(rare, monkeypatch):
+    """The sample has none of the rows with g = 1, and the last term separates some rows."""
+    data, formula = observed(40_000).with_columns(a0=pl.col("a") == 0), f"y ~ x + z {rare}"
+    sampled = effect(data, "ipw", formula, estimand="ATT")
+    monkeypatch.setattr(nuisance, "_PILOT_LEAST_ROWS", 40_000)
+    plain = effect(data, "ipw", formula, estimand="ATT")
+    assert_allclose(sampled.propensity, plain.propensity, 1e-9)
+    assert_allclose(numbers(sampled), numbers(plain), 1e-6)
 
 
 def test_a_note_says_when_strata_are_too_coarse():

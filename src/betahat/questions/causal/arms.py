@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from betahat.wording import listing
 
 
 class Columns(NamedTuple):
+    """A model's rows, and its shifted [X y] on them all."""
+
     rows: Rows
     matrix: Matrix
 
@@ -48,6 +51,8 @@ class Sample(NamedTuple):
     census: Census
 
     def in_input_order(self, values: Array | Mask) -> Array:
+        if len(values) == self.height:
+            return frozen(np.asarray(values, float))
         every = np.full(self.height, np.nan)
         every[self.positions] = values
         return frozen(every)
@@ -85,26 +90,31 @@ def read_arms(
 
     matrices, codes, positions, sizes, censuses = zip(*rows.map(read), strict=True)
     coded = dict(zip(groups, np.concatenate(codes, axis=1), strict=True))
-    columns = [Columns(rows, stack(list(matrices)))]
-    for own in (with_terms(rows, each) for each in terms):
-        columns.append(columns[0] if own is rows else Columns(own, own.gather(Batch.whitened)))
-    cells = None
-    for name in exact:
-        joined = coded[name] if cells is None else cells * len(rows.groups[name]) + coded[name]
-        cells = np.unique(joined, return_inverse=True)[1]
+    whole = Columns(rows, stack(list(matrices)))
+    del matrices  # as large as the table, and two more may follow
+    for_outcome, for_propensity = (
+        whole if own is rows else Columns(own, own.gather(Batch.whitened))
+        for own in (with_terms(rows, each) for each in terms)
+    )
     labels = rows.groups[treatment].labels
     return Sample(
-        columns[0],
-        columns[1],
-        columns[2],
+        whole,
+        for_outcome,
+        for_propensity,
         coded[treatment] == place,
         (labels[1 - place], labels[place]),
-        cells,
+        functools.reduce(_crossed, (coded[name] for name in exact)) if exact else None,
         coded[clusters[0]] if clusters else None,
         np.concatenate(positions),
         sum(sizes),
         sum(censuses, Census()),
     )
+
+
+def _crossed(first: Indices, second: Indices) -> Indices:
+    """Codes for the pairs of codes that occur."""
+    pairs = first.astype(np.int64) * (int(second.max()) + 1) + second
+    return np.unique(pairs, return_inverse=True)[1]
 
 
 def _propensity_formula(

@@ -10,6 +10,7 @@ import polars as pl
 from betahat.arrays import Array, Mask
 from betahat.linalg.matrix import Matrix, with_entries
 from betahat.questions.causal.estimators import TIED, Study
+from betahat.questions.causal.nuisance import in_blocks
 from betahat.wording import amount, counted, listing
 
 # A row with this fraction of the average chance of being in an arm has few counterparts there.
@@ -20,6 +21,7 @@ _MANY_OUTSIDE = 0.1
 _IMBALANCED = 0.1
 _FEW_EFFECTIVE = 0.25
 _ROUNDING = 1e-12
+_SAMPLE = 500
 
 
 def balance_table(
@@ -30,15 +32,19 @@ def balance_table(
     Both differences are in units of the unweighted standard deviation: the root of the two arms'
     mean variance if `pooled`, else that of the treated.
     """
-    arms = np.array([~treated, treated], float)
-    shares = np.vstack([arms, arms * weights])
-    shares /= shares.sum(axis=1, keepdims=True)
-    means = matrix.transposed_dot(shares).T
-    sparse = None if matrix.sparse is None else with_entries(matrix.sparse, matrix.sparse.data**2)
-    squares = Matrix(matrix.dense**2, matrix.at, sparse).transposed_dot(shares[:2]).T
+
+    def measure(rows: slice) -> tuple[Array, Array, Array]:
+        block, arms = matrix.take(rows), np.array([~treated[rows], treated[rows]], float)
+        shares, sparse = np.vstack([arms, arms * weights[rows]]), block.sparse
+        squared = None if sparse is None else with_entries(sparse, sparse.data**2)
+        squares = Matrix(block.dense**2, block.at, squared).transposed_dot(arms)
+        return shares.sum(axis=1, keepdims=True), block.transposed_dot(shares).T, squares.T
+
+    totals, sums, squares = in_blocks(measure, matrix.n, len(matrix.dense))
+    sizes = totals[:2]
+    means, squares = sums / totals, squares / sizes
     variances = squares - means[:2] ** 2
     variances[variances <= _ROUNDING * squares] = 0
-    sizes = arms.sum(axis=1, keepdims=True)
     variances *= sizes / (sizes - 1)
     both = variances.mean(axis=0)
     spread = np.sqrt(np.where(pooled | (variances[1] == 0), both, variances[1]))
@@ -122,6 +128,11 @@ def _outside_range(study: Study, columns: Array, names: Sequence[str]) -> str | 
     limit = _MANY_OUTSIDE * study.size + min(3 * by_chance, study.size / 2)
     labels = [*(f"`{name}`" for name in names), "the propensity"]
     for label, values in zip(labels, [*columns, study.propensity], strict=True):
+        # Most columns are cleared by the narrower ranges of a few rows of each arm.
+        few = [values[each[:: len(each) // _SAMPLE + 1]] for each in rows]
+        low, high = max(each.min() for each in few), min(each.max() for each in few)
+        if np.count_nonzero((values < low) | (values > high)) <= limit:
+            continue
         arms, slack = [values.take(each) for each in rows], TIED * (values is study.propensity)
         outside = sum(
             np.count_nonzero(arms[seekers] < arms[others].min() - slack)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.arrays import Array, Mask
+from betahat.arrays import Array, Indices, Mask
 from betahat.questions.causal.nuisance import Nuisance
 
 # Propensities this close are the same but for rounding.
@@ -20,21 +20,27 @@ class Study(NamedTuple):
 
     Attributes:
         outcome: The outcome, less its shift.
-        target: The rows that the effect is averaged over.
-        on_treated: Whether those are the treated alone.
+        on_treated: Whether the effect is averaged over the treated alone.
     """
 
     outcome: Array
     treated: Mask
     log_odds: Array
     propensity: Array
-    target: Mask
     on_treated: bool
 
     @classmethod
     def of(cls, outcome: Array, treated: Mask, log_odds: Array, on_treated: bool) -> Study:
-        target = treated if on_treated else np.ones(len(treated), bool)
-        return cls(outcome, treated, log_odds, special.expit(log_odds), target, on_treated)
+        return cls(outcome, treated, log_odds, special.expit(log_odds), on_treated)
+
+    def take(self, rows: Indices | slice) -> Study:
+        columns = self.outcome[rows], self.treated[rows], self.log_odds[rows], self.propensity[rows]
+        return Study(*columns, self.on_treated)
+
+    @property
+    def target(self) -> Mask:
+        """The rows that the effect is averaged over."""
+        return self.treated if self.on_treated else np.ones(len(self.treated), bool)
 
     @property
     def arms(self) -> tuple[Mask, Mask]:
@@ -47,7 +53,7 @@ class Study(NamedTuple):
 
     def signed(self, values: Array) -> Array:
         """Values on the arms' means as values on their difference."""
-        return np.where(self.treated, values, -values)
+        return values * (2.0 * self.treated - 1)
 
     def inverse_weights(self) -> Array:
         """1/e and 1/(1 − e); or, for the effect on the treated, 1 and e/(1 − e)."""

@@ -1,7 +1,8 @@
 """Comparing rows of like propensity: in strata, or each with its nearest, by one sort.
 
-Rows with the same cell and propensity form a *point*. A point's matches in an arm are that arm's
-rows at the point itself, or else at the nearest occupied point on either side, or on both.
+Rows with the same cell and propensity form a *point*. A row's matches in an arm are that arm's
+rows at its own point, or else at the nearest occupied point on either side, or on both. All the
+work is done on the sorted rows, where a row's neighbours are also its neighbours in memory.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
 from betahat.errors import BetahatError
+from betahat.linalg.groups import group_order
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.questions.causal.estimators import TIED, Estimate, Study
@@ -20,66 +22,107 @@ from betahat.questions.causal.nuisance import regression
 
 
 class _Points(NamedTuple):
-    """Each row's point, and each point's propensity and cell, in sorted order."""
+    """Each sorted row's point; and each point's first row, propensity and cell."""
 
     of_row: Indices
+    first: Indices
     propensity: Array
     cell: Indices
 
-    @classmethod
-    def of(cls, propensity: Array, cells: Indices | None) -> _Points:
-        order = np.argsort(propensity)
-        if cells is None:
-            cells = np.zeros(len(order), np.intp)
-        else:
-            order = order[np.argsort(cells[order], kind="stable")]
-        values, cells = propensity[order], cells[order]
-        first = np.append(True, (np.diff(values) > TIED) | (np.diff(cells) != 0))
-        of_row = np.empty(len(order), np.intp)
-        of_row[order] = first.cumsum() - 1
-        return cls(of_row, values[first], cells[first])
 
-    def total(self, values: Array | Mask) -> Array:
-        return np.bincount(self.of_row, values, len(self.cell)).astype(float, copy=False)
+def _sort(study: Study, cells: Indices | None) -> tuple[Indices, Study, _Points]:
+    """The order of the rows by cell and propensity, the rows in that order, and their points."""
+    order = np.argsort(study.propensity)
+    if cells is None:
+        cells = np.zeros(len(order), np.int8)
+    else:
+        order = order[group_order(cells[order])]
+        cells = cells[order]
+    study = study.take(order)
+    new = np.append(True, (np.diff(study.propensity) > TIED) | (cells[1:] != cells[:-1]))
+    first = np.flatnonzero(new)
+    return order, study, _Points(new.cumsum() - 1, first, study.propensity[first], cells[first])
 
-    def runs(self, arm: Mask) -> Indices:
-        """Each row's run: adjacent points of one cell, holding about √m of an arm's m rows."""
-        sizes = self.total(arm).astype(np.intp)
-        in_cell = np.bincount(self.cell, sizes).astype(np.intp)
-        counts = np.maximum(in_cell // math.isqrt(sizes.sum()), 1)
-        rank = np.maximum(sizes.cumsum() - (in_cell.cumsum() - in_cell)[self.cell] - 1, 0)
-        run = rank * counts[self.cell] // np.maximum(in_cell, 1)[self.cell]
-        return np.asarray((counts.cumsum() - counts)[self.cell] + run)[self.of_row]
 
-    def nearest(self, points: Indices, occupied: Indices, left: Indices, right: Indices) -> _Match:
-        """Choose between two candidates for each of `points`, given as places in `occupied`."""
-        places = np.array([left, right])
-        candidates = occupied.take(places, mode="clip")
-        allowed = (places >= 0) & (places < len(occupied))
-        allowed &= self.cell[candidates] == self.cell[points]
-        gaps = np.abs(self.propensity[candidates] - self.propensity[points])
-        gaps[~allowed] = np.inf
-        chosen = allowed & (gaps <= gaps.min(axis=0) + TIED)
-        chosen[1] &= left != right
-        return _Match(candidates, chosen)
+def _unsort(estimate: Estimate, order: Indices) -> Estimate:
+    """An estimate from sorted rows, with each row's values back in its own place."""
+    weights, influence, derivative = (np.empty(len(order)) for _ in range(3))
+    weights[order] = estimate.weights
+    influence[order] = estimate.influence
+    derivative[order] = estimate.derivative
+    return estimate._replace(weights=weights, influence=influence, derivative=derivative)
+
+
+class _Arm:
+    """The points that one arm occupies, between two empty ones that lie in no cell.
+
+    Attributes:
+        rows: The arm's rows among the sorted ones.
+        places: The place of each among those points.
+        sizes: The arm's rows at each point.
+        sums: Their total outcome.
+    """
+
+    def __init__(self, member: Mask, outcome: Array, points: _Points) -> None:
+        self.rows, self._points = np.flatnonzero(member), points
+        self._outcome, at = outcome[self.rows], points.of_row[self.rows]
+        new = np.diff(at, prepend=-1) > 0
+        self.places, self._occupied = new.cumsum(), at[new]
+        count = len(self._occupied) + 2
+        self.sizes = np.bincount(self.places, minlength=count)
+        self.sums = np.bincount(self.places, self._outcome, count)
+        self._propensity = np.concatenate([[0.0], points.propensity[self._occupied], [1.0]])
+        self._cell = np.concatenate([[-1], points.cell[self._occupied], [-1]])
+
+    def matches(self, at: Indices) -> _Match:
+        """The arm's nearest points to each of the study's points `at`."""
+        points, occupied = self._points, np.zeros(len(self._points.first), bool)
+        occupied[self._occupied] = True
+        left = occupied.cumsum()[at]
+        # At a point that the arm occupies, the match is that point, which is `left`.
+        match = self._nearer(points.propensity[at], points.cell[at], left, left + 1)
+        return match._replace(on_right=match.on_right & ~occupied[at])
+
+    def _nearer(self, propensity: Array, cell: Indices, left: Indices, right: Indices) -> _Match:
+        below = np.where(self._cell[left] == cell, propensity - self._propensity[left], np.inf)
+        above = np.where(self._cell[right] == cell, self._propensity[right] - propensity, np.inf)
+        reach = np.minimum(np.minimum(below, above) + TIED, 2)
+        return _Match(left, right, below <= reach, above <= reach)
+
+    def noise(self) -> Array:
+        """σᵢ² = J/(J + 1)·(yᵢ − ȳ)², from each row's J nearest neighbours in its own arm."""
+        y, at = self._outcome, self.places
+        match = self._nearer(self._propensity[at], self._cell[at], at - 1, at + 1)
+        shared = (sizes := self.sizes[at]) > 1
+        counts = np.where(shared, sizes - 1, match.gather(self.sizes))
+        totals = np.where(shared, self.sums[at] - y, match.gather(self.sums))
+        noise = counts / (counts + 1) * (y - totals / np.maximum(counts, 1)) ** 2
+        if (alone := counts == 0).any():  # the only one of its arm in its cell
+            noise[alone] = np.var(y) if alone.all() else noise[~alone].mean()
+        return noise
 
 
 class _Match(NamedTuple):
-    """The points to the left and right (two rows) of some points, and which are their matches."""
+    """An arm's points on either side of some rows, and whether each is a match."""
 
-    candidates: Indices
-    chosen: Mask
+    left: Indices
+    right: Indices
+    on_left: Mask
+    on_right: Mask
 
-    def gather(self, totals: Array) -> Array:
-        return (totals[self.candidates] * self.chosen).sum(axis=0)
+    def gather(self, totals: Array | Indices) -> Array:
+        """For each row, the sum of its matches' totals."""
+        return np.asarray(totals[self.left] * self.on_left + totals[self.right] * self.on_right)
 
     def scatter(self, values: Array, count: int) -> Array:
-        shares = (values * self.chosen).ravel()
-        return np.asarray(np.bincount(self.candidates.ravel(), shares, count), float)
+        """For each point, the sum of the values of the rows that it matches."""
+        from_right = np.bincount(self.left, values * self.on_left, count)
+        return np.asarray(from_right + np.bincount(self.right, values * self.on_right, count))
 
 
 def stratification(study: Study, count: int) -> Estimate:
     """Differences of means within quantiles of the propensity, averaged over the target."""
+    order, study, points = _sort(study, None)
     edges = np.quantile(study.propensity, np.arange(1, count) / count)
     strata = np.searchsorted(edges + TIED, study.propensity)
     cells = 2 * strata + study.treated
@@ -102,8 +145,8 @@ def stratification(study: Study, count: int) -> Estimate:
     pooled = residuals @ residuals / max(len(cells) - int(np.count_nonzero(sizes)), 1)
     noise = np.where(own_size > 1, residuals**2 * own_size / np.maximum(own_size - 1, 1), pooled)
     variance = (gaps @ gaps + weights**2 @ noise) / study.size**2
-    derivative = _linearised(study, weights, _Points.of(study.propensity, None))[1]
-    return Estimate(tuple(means), weights, influence, derivative, variance)
+    derivative = _linearised(study, weights, points)[1]
+    return _unsort(Estimate(tuple(means), weights, influence, derivative, variance), order)
 
 
 def matching(study: Study, cells: Indices | None) -> Estimate:
@@ -114,40 +157,23 @@ def matching(study: Study, cells: Indices | None) -> Estimate:
     hᵢ marking the target, it is [Σ hᵢ(τᵢ − τ)² + Σ (Kᵢ² + 2hᵢKᵢ − K′ᵢ)σᵢ²]/(Σ hᵢ)².
     Every cell with a target row must have a row of the other arm.
     """
-    points, y = _Points.of(study.propensity, cells), study.outcome
-    weights, reuse = study.target.astype(float), 0.0
-    outcomes = np.array([y, y])
-    for outcome, arm in zip(outcomes, study.arms, strict=True):
-        if not (seekers := np.flatnonzero(study.target & ~arm)).size:
+    order, study, points = _sort(study, cells)
+    y, target = study.outcome, study.target
+    weights, outcomes, reuse = target.astype(float), np.array([y, y]), 0.0
+    for outcome, member in zip(outcomes, study.arms, strict=True):
+        if not (seekers := np.flatnonzero(target & ~member)).size:
             continue
-        sizes, sums = points.total(arm), points.total(y * arm)
-        occupied, at = np.flatnonzero(sizes), points.of_row[seekers]
-        left = (sizes > 0).cumsum()[at] - 1
-        match = points.nearest(at, occupied, left, left + (sizes[at] == 0))
-        counts = match.gather(sizes)
-        outcome[seekers] = match.gather(sums) / counts
-        rows = np.flatnonzero(arm)
-        uses, squares = (match.scatter(counts**-p, len(sizes))[points.of_row[rows]] for p in (1, 2))
-        noise = _noise(points, sizes, sums, rows, y[rows])
-        reuse += float((uses**2 + 2 * uses * study.target[rows] - squares) @ noise)
-        weights[rows] += uses
-    control, treated = outcomes.compress(study.target, axis=1)
+        arm = _Arm(member, y, points)
+        match = arm.matches(points.of_row[seekers])
+        counts = match.gather(arm.sizes)
+        outcome[seekers] = match.gather(arm.sums) / counts
+        uses, squares = (match.scatter(1 / counts**p, len(arm.sizes))[arm.places] for p in (1, 2))
+        reuse += float((uses**2 + 2 * uses * target[arm.rows] - squares) @ arm.noise())
+        weights[arm.rows] += uses
+    control, treated = outcomes.compress(target, axis=1)
     means = float(control.mean()), float(treated.mean())
-    variance = np.var(treated - control) / study.size + reuse / study.size**2
-    return Estimate(means, weights, *_linearised(study, weights, points), float(variance))
-
-
-def _noise(points: _Points, sizes: Array, sums: Array, rows: Indices, y: Array) -> Array:
-    """σᵢ² = J/(J + 1)·(yᵢ − ȳ)², from each row's J nearest neighbours in its own arm."""
-    occupied, at = np.flatnonzero(sizes), points.of_row[rows]
-    place = (sizes > 0).cumsum()[at] - 1
-    match, shared = points.nearest(at, occupied, place - 1, place + 1), sizes[at] > 1
-    counts = np.where(shared, sizes[at] - 1, match.gather(sizes))
-    totals = np.where(shared, sums[at] - y, match.gather(sums))
-    noise = counts / (counts + 1) * (y - totals / np.maximum(counts, 1)) ** 2
-    if (alone := counts == 0).any():  # the only one of its arm in its cell
-        noise[alone] = np.var(y) if alone.all() else noise[~alone].mean()
-    return noise
+    variance = float(np.var(treated - control) / study.size + reuse / study.size**2)
+    return _unsort(Estimate(means, weights, *_linearised(study, weights, points), variance), order)
 
 
 def _linearised(study: Study, weights: Array, points: _Points) -> tuple[Array, Array]:
@@ -170,14 +196,31 @@ def _mean_given_propensity(study: Study, arm: Mask, points: _Points) -> Array:
     The curve follows a steep trend where rows are sparse. The levels take up any other shape, such
     as the jumps that categorical covariates make, which would otherwise pass for noise.
     """
-    rows, columns = np.flatnonzero(arm), np.empty((5, len(arm)))
+    rows, columns = np.flatnonzero(arm), np.zeros((5, len(arm)))
     columns[0], columns[-1] = 1, study.outcome
-    for place, values in ((1, study.log_odds), (2, study.propensity)):
+    for column, values in zip(columns[1:3], (study.log_odds, study.propensity), strict=True):
         own = values[rows]
-        varies = np.ptp(own) > 1e6 * TIED
-        columns[place] = (np.clip(values, own.min(), own.max()) - own.mean()) * varies
-    columns[3] = columns[2] ** 2
+        if (high := own.max()) - (low := own.min()) > 1e6 * TIED:
+            np.clip(values, low, high, out=column)
+            column -= own.mean()
+    np.square(columns[2], out=columns[3])
     curve = regression(Matrix(columns), Shift.of(np.zeros(5), range(1)), rows)
-    runs = points.runs(arm)
-    levels = np.bincount(runs, curve.residuals) / np.maximum(np.bincount(runs, arm), 1)
-    return np.asarray(curve.predictor + levels[runs])
+    edges = np.append(_run_starts(rows, points), len(arm))
+    sizes = np.diff(np.searchsorted(rows, edges))
+    levels = np.add.reduceat(curve.residuals, edges[:-1]) / np.maximum(sizes, 1)
+    return np.asarray(curve.predictor + np.repeat(levels, np.diff(edges)))
+
+
+def _run_starts(rows: Indices, points: _Points) -> Indices:
+    """The first row of each run: adjacent points of one cell, with about √m of an arm's m `rows`.
+
+    Of the k runs in a cell that has c of those rows, run r begins at the point of its ⌈rc/k⌉th.
+    """
+    cells = points.first[np.append(True, points.cell[1:] != points.cell[:-1])]
+    before = np.searchsorted(rows, cells)
+    sizes = np.diff(before, append=len(rows))
+    runs = sizes // math.isqrt(len(rows))
+    cell = np.repeat(np.arange(len(cells)), runs)
+    run = np.arange(len(cell)) - (runs.cumsum() - runs)[cell]
+    ranks = before[cell] - (-run * sizes[cell] // runs[cell])
+    return np.union1d(cells, points.first[points.of_row[rows[ranks[run > 0]]]])

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.arrays import Array, Indices
 from betahat.data.opening import Data, as_source
@@ -117,10 +116,8 @@ def treatment_effect(
     """
     exact, clusters = as_names(exact), as_names(cluster)
     method = check_choice("method", method or ("match" if exact else "aipw"), METHODS)
-    estimand, level = (
-        check_choice("estimand", estimand, ("ATE", "ATT")),
-        check_fraction("level", level),
-    )
+    estimand = check_choice("estimand", estimand, ("ATE", "ATT"))
+    level = check_fraction("level", level)
     strata, bounds = check_count("strata", strata), _bounds(trim)
     if exact and method != "match":
         raise BetahatError('`exact` goes with method="match".')
@@ -135,10 +132,10 @@ def treatment_effect(
             f"The covariates decide `{treatment}` outright, so the arms do not overlap and no rows "
             "are comparable. Leave out a covariate that restates the treatment, if there is one."
         )
-    chances, on_treated = special.expit(model.predictor), estimand == "ATT"
-    kept, warnings, notes = _comparable(sample, chances, bounds, on_treated)
-    outcome = sample.whole.matrix.dense[-1]
-    study = Study.of(outcome[kept], sample.treated[kept], model.predictor[kept], on_treated)
+    rows, matrix = sample.whole
+    everyone = Study.of(matrix.dense[-1], sample.treated, model.predictor, estimand == "ATT")
+    kept, warnings, notes = _comparable(sample, everyone, bounds)
+    study = everyone.take(kept)
     if method == "match":
         estimate = matching(study, None if sample.cells is None else sample.cells[kept])
     elif method == "stratify":
@@ -149,10 +146,9 @@ def treatment_effect(
         estimate = estimators.outcome_regression(
             study, _arm_fits(sample, kept, study), method == "aipw"
         )
-    weights = _among(len(outcome), kept, estimate.weights)
-    rows, matrix = sample.whole
+    weights = _among(matrix.n, kept, estimate.weights)
     table = balance.balance_table(
-        rows.design.names, matrix, rows.shift.by, sample.treated, weights, not on_treated
+        rows.design.names, matrix, rows.shift.by, sample.treated, weights, not study.on_treated
     )
     dense_names = np.array([*rows.design.names, ""])[matrix.at][1:-1].tolist()
     warnings += filter(None, [balance.poor_overlap(study, matrix.dense[1:-1, kept], dense_names)])
@@ -163,20 +159,23 @@ def treatment_effect(
     notes += few_clusters(df)
     if method == "stratify":
         notes += balance.coarseness(study, estimate.weights, std_error)
+    means = rows.shift.by[-1] + np.array(estimate.means)
     return TreatmentEffect(
         _title(sample, study, treatment, method, exact, clusters, level),
         estimate_table([estimand], np.diff(estimate.means), np.array([std_error]), df, level),
         (*warnings, *notes, _ASSUMPTION),
-        method,
-        estimand,
-        treatment,
-        sample.labels[1],
-        sample.labels[0],
-        len(study.outcome),
-        level,
-        dict(zip(sample.labels, (rows.shift.by[-1] + estimate.means).tolist(), strict=True)),
-        table,
-        *map(sample.in_input_order, (chances, weights, sample.treated)),
+        method=method,
+        estimand=estimand,
+        treatment=treatment,
+        treated=sample.labels[1],
+        control=sample.labels[0],
+        n=len(study.outcome),
+        level=level,
+        arm_means=dict(zip(sample.labels, means.tolist(), strict=True)),
+        balance=table,
+        propensity=sample.in_input_order(everyone.propensity),
+        weights=sample.in_input_order(weights),
+        arm=sample.in_input_order(sample.treated),
     )
 
 
@@ -195,12 +194,13 @@ def _bounds(trim: float | Sequence[float] | None) -> tuple[float, float]:
 
 
 def _comparable(
-    sample: Sample, chances: Array, bounds: tuple[float, float], on_treated: bool
+    sample: Sample, study: Study, bounds: tuple[float, float]
 ) -> tuple[Indices | slice, list[str], list[str]]:
     """The rows left after trimming and exact matching; then the warnings and notes so far."""
     notes, warnings = reading_notes(sample.whole.rows)
     notes += sample.census.notes()
-    treated, keep = sample.treated, (bounds[0] <= chances) & (chances <= bounds[1])
+    treated, on_treated = study.treated, study.on_treated
+    keep = (bounds[0] <= study.propensity) & (study.propensity <= bounds[1])
     if trimmed := int(np.count_nonzero(~keep)):
         notes.append(
             f"Trimmed {counted(trimmed, 'row')} ({np.count_nonzero(treated & ~keep):,} treated) "
@@ -244,13 +244,10 @@ def _arm_fits(sample: Sample, kept: Indices | slice, study: Study) -> list[Nuisa
                 f"The arm {label!r} has {counted(len(own), 'row')}, too few for a model with "
                 f'{len(rows.design.names):,} columns. Use fewer covariates, or method="ipw".'
             )
-        null, slack = solution.null_space()
-        for column, direction, allowed in zip(
-            np.flatnonzero(~solution.kept), null.T, slack, strict=True
-        ):
-            if strays := int(
-                np.count_nonzero(np.abs(matrix.dot(direction)[study.target]) > allowed)
-            ):
+        (null, slack), aliased = solution.null_space(), np.flatnonzero(~solution.kept)
+        for column, direction, allowed in zip(aliased, null.T, slack, strict=True):
+            unlike = study.target & (np.abs(matrix.dot(direction)) > allowed)
+            if strays := int(np.count_nonzero(unlike)):
                 raise BetahatError(
                     f"The arms do not overlap in `{rows.design.names[column]}`: the arm "
                     f"{label!r} has nothing like {counted(strays, 'row')} of the other. "
@@ -260,6 +257,9 @@ def _arm_fits(sample: Sample, kept: Indices | slice, study: Study) -> list[Nuisa
 
 
 def _among(n: int, kept: Indices | slice, values: Array) -> Array:
+    """The kept rows' values among all n, with zero for the others."""
+    if len(values) == n:
+        return values
     every = np.zeros(n)
     every[kept] = values
     return every
@@ -270,11 +270,11 @@ def _std_error(
 ) -> tuple[float, float]:
     """The standard error and its degrees of freedom."""
     n, df, factor = model.matrix.n, math.inf, 1.0
-    influence: Any = model.influence(_among(n, kept, estimate.derivative))
+    influence = model.influence(_among(n, kept, estimate.derivative))
     influence[kept] += estimate.influence
     if clusters is not None:
-        df = len(np.unique(clusters[kept])) - 1
-        influence, factor = np.bincount(clusters, influence), (df + 1) / df
+        df = int(np.count_nonzero(np.bincount(clusters[kept]))) - 1
+        influence, factor = np.asarray(np.bincount(clusters, influence), float), (df + 1) / df
     variance = factor * float(influence @ influence)
     plain = float(estimate.influence @ estimate.influence)
     if estimate.variance is not None:
