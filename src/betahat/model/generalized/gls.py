@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from betahat.arrays import Array
 from betahat.data.levels import Levels
 from betahat.data.opening import Data, as_source
-from betahat.data.source import as_names
+from betahat.data.source import Source, as_names
 from betahat.errors import BetahatError, check_choice, check_fraction
 from betahat.formula.terms import Formula
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
@@ -90,19 +90,10 @@ def gls(
         cluster = group
     errors = Errors.of(cov, cluster, lags, time if kind == "HAC" else None)
     asked = asked_for(v is not None, correlation, group, time, variance, hac=kind == "HAC")
-    groups = list(dict.fromkeys([*as_names(group), *as_names(asked.variance), *errors.clusters]))
-    source = as_source(data)
-    if not isinstance(formula, Formula):  # a column with its own variances may have its own means
-        aside = [*as_names(group), *errors.clusters, *as_names(weights)]
-        formula = expand_on(formula, source, list(filter(source.find, aside)))
-    errors.check_source(source)
-    if linked := asked.correlation or asked.power is not None:
-        purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
-        source.require_memory(purpose)
-    rows = prepare(
-        formula, source, weights=weights, subset=subset, groups=groups, extra=as_names(time)
-    )
-    start = _linking(asked, Layout.of(rows), v, errors) if linked else Whitening(Correlation(), {})
+    rows = _prepare(formula, as_source(data), asked, errors, weights=weights, subset=subset)
+    start = Whitening(Correlation(), {})
+    if asked.needs_every_row:
+        start = _linking(asked, Layout.of(rows), v, errors)
     structure, found = _estimate(asked, rows, start, reml=method == "REML")
     transform = start._replace(u=found.u)
     if found.scales is not None:
@@ -130,6 +121,28 @@ def gls(
     )
     notes += [*start.correlation.notes(found.u), *_sandwich_notes(structure, errors)]
     return with_warnings(with_caveats(fit, [*census.notes(), *notes]), _warnings(found))
+
+
+def _prepare(
+    formula: str | Formula,
+    source: Source,
+    asked: Structure,
+    errors: Errors,
+    *,
+    weights: str | None,
+    subset: str | None,
+) -> Rows:
+    """The model's rows, with the columns that the structure and the covariance read."""
+    group, time = as_names(asked.group), as_names(asked.time)
+    if not isinstance(formula, Formula):  # a column with its own variances may have its own means
+        aside = [*group, *errors.clusters, *as_names(weights)]
+        formula = expand_on(formula, source, list(filter(source.find, aside)))
+    errors.check_source(source)
+    if asked.needs_every_row:
+        purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
+        source.require_memory(purpose)
+    groups = list(dict.fromkeys([*group, *as_names(asked.variance), *errors.clusters]))
+    return prepare(formula, source, weights=weights, subset=subset, groups=groups, extra=time)
 
 
 def _linking(asked: Structure, layout: Layout, v: Array | None, errors: Errors) -> Whitening:

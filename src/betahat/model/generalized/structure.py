@@ -48,6 +48,11 @@ class Structure(NamedTuple):
         """How many numbers were estimated, besides σ."""
         return (self.rho is not None) + (self.power is not None) + len(self.scales[1:])
 
+    @property
+    def needs_every_row(self) -> bool:
+        """Whether fitting it keeps something for each row, and so cannot stream."""
+        return self.correlation is not None or self.power is not None
+
     def to_dict(self) -> dict[str, Any]:
         names = ("correlation", "group", "time", "variance", "rho", "power")
         ratios = self.ratios and dict(self.ratios)
