@@ -36,9 +36,7 @@ def compare(name, data, certified):
     learned = LinearRegression(fit_intercept=intercept).fit(x, y)
     found = {
         "betahat": bh.lm(formula, data).table["estimate"],
-        "R": harness.time_r(
-            harness.R(f"b <- coef(lm({formula}, d)); replace(b, is.na(b), NaN)", data)
-        )[1],
+        "R": harness.time_r(harness.R(f"coef(lm({formula}, d))", data), harness.ONCE)[1],
         "statsmodels": OLS(y, np.column_stack([np.ones(len(y)), x]) if intercept else x)
         .fit()
         .params,
@@ -49,11 +47,10 @@ def compare(name, data, certified):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    harness.SECONDS = 1e-9
     folder = Path(sys.argv[1])
     records = [
         compare(name, bh.read(folder / f"{name.lower()}.csv"), known["coef"])
         for name, known in json.loads((folder / "certified.json").read_text()).items()
     ]
-    harness.record("accuracy.json", records)
+    harness.record("accuracy", records)
     print(pl.DataFrame(records))

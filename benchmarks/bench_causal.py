@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from harness import R, Race, additive, linear_data
+from harness import R, Race, additive, growth, linear_data
 from scipy.special import expit
 
 import betahat as bh
@@ -53,13 +53,6 @@ def race_matching(rows=100_000):
     yield Race(f"{name}, within 20 cells", partial(matched, frame, "g"), within, 1e-4)
 
 
-def race_growth(rows=100_000):
+def race_growth(rows=1_000_000):
     """Ten times the rows may take 12 times as long, as n log n does."""
-    small, large = study(rows), study(10 * rows)
-
-    def tenfold():
-        for _ in range(10):
-            matched(small)
-
-    peers = {f"ten runs on {rows:,}": (tenfold, 1 / 1.2)}
-    yield Race(f"matching, {10 * rows:,} × 10", partial(matched, large), peers)
+    yield growth(f"matching, {rows:,} × 10", matched, study, rows, 1 / 1.2)

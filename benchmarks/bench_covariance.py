@@ -74,9 +74,9 @@ def race_newey_west():
 
 def race_cr2():
     frame = grouped(ROWS // 50, g=200).with_columns(pl.col("g").sort())
-    code = f"coef_test(lm({FORMULA}, d), vcov = 'CR2', cluster = d$g)$SE"
+    code = f"lm_robust({FORMULA}, d, clusters = g, se_type = 'CR2')$std.error"
     yield Race(
         f"CR2 with its df, {len(frame):,} × {COLUMNS}, 200 clusters",
         partial(errors, FORMULA, frame, cov="CR2", cluster="g"),
-        {"clubSandwich": (R(code, frame, ("clubSandwich",)), 2)},
+        {"estimatr": (R(code, frame, ("estimatr",)), 2)},
     )

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from harness import R, Race, additive, linear_data
+from harness import R, Race, additive, growth, linear_data
 
 import betahat as bh
 
@@ -41,17 +41,6 @@ def iv_errors(frame, **options):
     return fit.table["std_error"]
 
 
-def ten_times(name, job, make, rows):
-    """A tenth of the rows, ten times over, should take about as long as all of them once."""
-    small = make(rows // 10)
-
-    def tenths():
-        for _ in range(10):
-            job(small)
-
-    return Race(name, partial(job, make(rows)), {"ten fits of a tenth": (tenths, 1 / 2)})
-
-
 def race_gls(rows=10**5):
     frame = panel(rows)
     ar1 = {"correlation": "ar1", "group": "g", "time": "t"}
@@ -73,7 +62,7 @@ def race_gls(rows=10**5):
         ours = partial(gls_errors, data, **options)
         yield Race(f"gls, {name}, {rows:,} × 6", ours, {"nlme": (peer, 20)}, 1e-4)
     name = f"gls, AR(1), {10 * rows:,} × 6"
-    yield ten_times(name, partial(gls_errors, **ar1), panel, 10 * rows)
+    yield growth(name, partial(gls_errors, **ar1), panel, 10 * rows, 1 / 2)
 
 
 def race_iv(rows=10**6):
@@ -86,4 +75,4 @@ def race_iv(rows=10**6):
         peer = R(f"se(feols({additive(20)} | d ~ z1 + z2, d, vcov = {vcov}))", frame, ("fixest",))
         ours = partial(iv_errors, frame, **options)
         yield Race(f"iv, {name}, {rows:,} × 21", ours, {"fixest": (peer, 2)})
-    yield ten_times(f"iv, classical, {rows:,} × 21", iv_errors, instrumented, rows)
+    yield growth(f"iv, classical, {rows:,} × 21", iv_errors, instrumented, rows, 1 / 2)

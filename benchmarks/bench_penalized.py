@@ -1,10 +1,5 @@
 """Penalty paths with 10-fold validation, on the same folds and the same values of λ."""
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 
 import numpy as np
@@ -72,28 +67,3 @@ def race_wide(rows=500, columns=5000):
     # glmnet rescales the ridge term by each training set's spread of y, which is only nearly 1.
     peers = {"glmnet, thresh 1e-12": (glmnet(frame, 0.5, 1e-12), 2)}
     yield Race(f"elastic net, {rows} × {columns:,}", partial(ours, frame, 0.5), peers, 1e-2)
-
-
-_FIRST_CALL = """
-import betahat as bh
-print(bh.elastic_net("sales ~ TV * radio", bh.example("marketing")).table["cv_mse"].to_list())
-"""
-
-
-def race_compilation():
-    """A whole process that compiles the kernels, beside one that finds them in the cache."""
-
-    def process(cache):
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        return json.loads(
-            subprocess.check_output([sys.executable, "-c", _FIRST_CALL], env=environment)
-        )
-
-    def cold():
-        with tempfile.TemporaryDirectory() as cache:
-            return process(cache)
-
-    with tempfile.TemporaryDirectory() as cache:
-        process(cache)
-        peers = {"itself, once cached": (partial(process, cache), 0.15)}
-        yield Race("elastic net, first call, whole process", cold, peers)

@@ -1,13 +1,10 @@
 """Searches and validation. The answers compared are residual sums of squares, or mean errors."""
 
-import os
-import sys
-import tempfile
 from functools import partial
 
 import numpy as np
 import polars as pl
-from harness import R, Race, additive, command, linear_data
+from harness import R, Race, additive, linear_data
 
 import betahat as bh
 
@@ -28,17 +25,7 @@ def race_subsets(rows=1000, columns=40):
     leaps = f"summary(regsubsets({formula}, d, nvmax = {columns}))$rss"
     for name, active in (("dense", columns), ("sparse", 5)):
         frame = signal(rows, columns, active)
-        peers = {
-            "leaps": (R(leaps, frame, ("leaps",)), 500),
-            "lmSubsets": (
-                R(
-                    f"deviance(lmSubsets({formula}, d), size = 2:{columns + 1})",
-                    frame,
-                    ("lmSubsets",),
-                ),
-                2,
-            ),
-        }
+        peers = {"leaps": (R(leaps, frame, ("leaps",)), 500)}
         title = f"best subsets, {rows:,} × {columns}, {name} signal"
         yield Race(title, partial(subsets, formula, frame), peers)
 
@@ -71,20 +58,3 @@ def race_validation(rows=10**5, columns=50):
     peers = {"scikit-learn": (partial(scikit_learn, *arrays), 2)}
     title = f"10-fold validation, {rows:,} × {columns}"
     yield Race(title, partial(validate, additive(columns), frame), peers)
-
-
-_FIRST_CALL = """
-import time, betahat as bh
-formula, data = "sales ~ TV * radio", bh.example("marketing")
-bh.stepwise(formula, data)
-start = time.perf_counter()
-bh.best_subsets(formula, data)
-print(time.perf_counter() - start)
-"""
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["NUMBA_CACHE_DIR"] = folder
-        for state in ("compiling", "from the cache"):
-            seconds = float(command(sys.executable, "-c", _FIRST_CALL))
-            print(f"first call of best_subsets, {state}: {seconds:.2f} s")

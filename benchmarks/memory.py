@@ -7,6 +7,7 @@ import json
 import pickle
 import sys
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -64,8 +65,6 @@ def tables():
 
 def cluster():
     """Two local workers of one thread each, on a Parquet file to a partition."""
-    import time
-
     import dask.dataframe as dd
     from distributed import Client
 
@@ -90,4 +89,4 @@ if __name__ == "__main__":
             print(each, flush=True)
             found.append(each)
     if "--record" in sys.argv:
-        record("memory.json", found)
+        record("memory", found)

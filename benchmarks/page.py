@@ -1,17 +1,12 @@
 """Put the recorded figures into docs/speed.md, between its markers, and draw its chart."""
 
-import json
 import re
-from pathlib import Path
 
+from harness import FOLDER, recorded
 from matplotlib.figure import Figure
+from sweep import PATIENCE, PEER_ROWS, SIZES
 
-HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "speed.md"
-
-
-def recorded(name):
-    return json.loads((HERE / f"{name}.json").read_bytes())
+PAGE = FOLDER.parent / "docs" / "speed.md"
 
 
 def table(header, rows):
@@ -77,10 +72,40 @@ def memory():
     )
 
 
+def beside_peer(record):
+    """How many times faster than the peer: in bold if less than twice."""
+    if "stopped" in record:
+        return f"over {times(PATIENCE.limit / record['seconds'])}"
+    if "peer_seconds" not in record:
+        return ""
+    return times(ratio(record)) if ratio(record) >= 2 else f"**{times(ratio(record))}**"
+
+
+def answers(records):
+    compared = [each for each in records if each.get("difference") is not None]
+    if not compared:
+        return "not compared"
+    if not all(each["agrees"] for each in compared):
+        return "**disagree**"
+    return "agree loosely" if compared[0]["tolerance"] > 1e-3 else "agree"
+
+
 def sweep():
-    found = recorded("sweep")
-    rows = [[f"`{name}`", *map(seconds, times)] for name, *times in map(dict.values, found)]
-    return table(list(found[0]), rows)
+    jobs = {}
+    for each in recorded("sweep"):
+        jobs.setdefault((each["job"], each["peer"]), {})[each["rows"]] = each
+    header = ["job", "peer", "answers"]
+    for size in SIZES:
+        header += [f"{size:,} rows"] + ["ratio"] * (size <= PEER_ROWS)
+    rows = []
+    for (job, peer), sizes in jobs.items():
+        row = [f"`{job}`", peer, answers(sizes.values())]
+        for size in SIZES:
+            each = sizes.get(size, {})
+            row += [seconds(each["seconds"]) if each else ""]
+            row += [beside_peer(each)] * (size <= PEER_ROWS)
+        rows.append(row)
+    return table(header, rows)
 
 
 def accuracy():

@@ -8,57 +8,46 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import json
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import harness
 
-FOLDER = Path(__file__).parent
-RESULTS = FOLDER / "results.json"
 
-
-def records(words: list[str]) -> Iterator[dict[str, Any]]:
-    for file in sorted(FOLDER.glob("bench_*.py")):
-        for name, races in vars(importlib.import_module(file.stem)).items():
-            full = f"{file.stem}.{name}"
-            if name.startswith("race_") and (not words or any(word in full for word in words)):
-                for race in races():
-                    yield from ({"group": full} | record for record in harness.run(race))
+def groups() -> dict[str, Callable[[], Iterator[harness.Race]]]:
+    return {
+        f"{file.stem}.{name}": races
+        for file in sorted(harness.FOLDER.glob("bench_*.py"))
+        for name, races in vars(importlib.import_module(file.stem)).items()
+        if name.startswith("race_")
+    }
 
 
 def line(record: dict[str, Any]) -> str:
     ratio = record["peer_seconds"] / record["seconds"]
-    verdict = (
-        "DISAGREES" if not record["agrees"] else "met" if ratio >= record["goal"] else "MISSED"
-    )
-    gap = (
-        "not compared" if record["difference"] is None else f"differs by {record['difference']:.0e}"
-    )
     return (
         f"{record['job']:<52} {record['seconds']:>9.3g} s  {record['peer']:<22}"
-        f"{record['peer_seconds']:>9.3g} s {ratio:>7.2f}x  "
-        f"goal {record['goal']:.3g}x {verdict}, {gap}"
+        f"{record['peer_seconds']:>9.3g} s {ratio:>7.2f}x  goal {record['goal']:.3g}x "
+        f"{'met' if ratio >= record['goal'] else 'MISSED'}, {harness.agreement(record)}"
     )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--record", action="store_true", help=f"update {RESULTS.name}")
-    arguments = parser.parse_args()
-    found = []
-    for record in records(arguments.words):
-        print(line(record), flush=True)
-        found.append(record)
+    parser.add_argument("--record", action="store_true", help="update results.json")
+    arguments, known, found = parser.parse_args(), groups(), []
+    for group, races in known.items():
+        if not arguments.words or any(word in group for word in arguments.words):
+            for race in races():
+                for record in harness.run(race):
+                    print(line(record), flush=True)
+                    found.append({"group": group} | record)
     if arguments.record:
-        groups = {record["group"] for record in found}
-        earlier = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else []
-        current = [record for record in earlier if record["group"] not in groups] + found
-        current.sort(key=lambda record: record["group"])
-        harness.record(RESULTS.name, current)
+        untouched = known.keys() - {record["group"] for record in found}
+        earlier = [each for each in harness.recorded("results") if each["group"] in untouched]
+        harness.record("results", sorted(earlier + found, key=lambda record: record["group"]))
     return int(not all(record["agrees"] for record in found))
 
 
