@@ -62,6 +62,10 @@ class Whitening(NamedTuple):
         return self.correlation.log_det(self.u) + 2 * float(np.sum(counts * logs))
 
 
+class _UnsharedError(Exception):
+    """A block was asked to whiten columns of which the other blocks have shared nothing."""
+
+
 class WhitenedBatch(Batch):
     """Rows in the input's order. Whitening leaves each in its place."""
 
@@ -70,11 +74,12 @@ class WhitenedBatch(Batch):
         self.whitening, self._shared_for = whitening, batch.matrix
 
     def whiten(self, matrix: Matrix) -> Matrix:
-        """Where a correlation spans blocks, other columns must come through `Rows.seen_as`."""
+        """Other columns than its own need every row at once, unless `Rows.seen_as` made them."""
         how, span = self.whitening, self.whitening.span(self)
         equalized, shared = how.equalized(self, matrix), how.shared
         if shared is not None and matrix is not self._shared_for:
-            assert len(how.spans) == 1, "the other blocks' share of these columns is unknown"
+            if len(how.spans) > 1:
+                raise _UnsharedError
             shared = how.correlation.share(lambda measure: measure(equalized, span))
         return how.correlation.whiten(equalized, span, shared, how.u)
 
@@ -96,7 +101,12 @@ class WhitenedRows(Rows):
         return super().map(lambda batch: function(WhitenedBatch(batch, self.whitening)))
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        return super().reduce(lambda batch: function(WhitenedBatch(batch, self.whitening)), merge)
+        try:
+            return super().reduce(lambda b: function(WhitenedBatch(b, self.whitening)), merge)
+        except _UnsharedError:
+            n = super().reduce(lambda batch: batch.n)  # this pass also notices a changed table
+        whole = self.batch(self.source.head(self.source.height or 0))
+        return function(WhitenedBatch(whole, self.whitening._replace(spans={0: slice(0, n)})))
 
     def first(self) -> Batch:
         if self.only or not self.whitening.spans:
