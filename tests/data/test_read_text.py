@@ -16,7 +16,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.data.formats import delimited
+from betahat.data.formats import delimited, text_file
 from betahat.data.read import open_file
 
 CLEAN = """city,price,units
@@ -56,7 +56,7 @@ def column(saved):
 def small_pieces(monkeypatch):
     """Make a few thousand rows behave as a long file does."""
     monkeypatch.setattr(delimited, "PIECE_BYTES", 5000)
-    monkeypatch.setattr(delimited, "_HEAD_BYTES", 2000)
+    monkeypatch.setattr(text_file, "_HEAD_BYTES", 2000)
 
 
 FORMS = {

@@ -13,6 +13,7 @@ class DataFile(ABC):
 
     Attributes:
         path: Where the file is, or "-" for standard input.
+        location: Its absolute path, if it is a file that an output could replace.
         names: Its columns.
         notes: What was decided in reading it, such as rows that are not data. Reading a column
             may add to them.
@@ -22,6 +23,7 @@ class DataFile(ABC):
     """
 
     path: str
+    location: str | None = None
     names: Sequence[str]
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()

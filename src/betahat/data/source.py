@@ -54,7 +54,7 @@ class Source(ABC):
     @property
     def files(self) -> list[str]:
         """The paths that the rows come from, which no output may replace."""
-        return [path for file in self.read_from if (path := getattr(file, "location", None))]
+        return [file.location for file in self.read_from if file.location]
 
     @property
     def notes(self) -> tuple[str, ...]:
