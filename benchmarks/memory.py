@@ -68,7 +68,7 @@ def cluster():
     import dask.dataframe as dd
     from distributed import Client
 
-    from betahat.model.lm import cross_products
+    from betahat.model.least_squares import first_pass
 
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with tempfile.TemporaryDirectory() as folder, Client(**options):
@@ -78,7 +78,7 @@ def cluster():
         start = time.perf_counter()
         fit = bh.lm(additive(COLUMNS), dd.read_parquet(folder))
         seconds = time.perf_counter() - start
-        sent = len(pickle.dumps(fit.rows.reduce(cross_products)))
+        sent = len(pickle.dumps(fit.rows.reduce(first_pass)))
     yield {"job": "Dask", "rows": fit.n, "seconds": seconds, "workers": 2, "bytes_sent": sent}
 
 

@@ -153,7 +153,7 @@ def test_what_cannot_stream_says_so_before_any_pass(refused, source, passes):
         (lambda fit, d: bh.iv("y ~ x + z", d, **INSTRUMENTED), 1),
         (lambda fit, d: bh.influence(fit), 1),
         (lambda fit, d: bh.lm("y ~ x + z", d, cov="HC3"), 2),
-        (lambda fit, d: bh.check(fit), 2),
+        (lambda fit, d: bh.check(fit), 1),
         (lambda fit, d: bh.what_if(fit, {"x": 1}), 2),
         (lambda fit, d: bh.best_subsets("y ~ x + z", d), 2),
         (lambda fit, d: bh.stepwise("y ~ x + z", d), 2),

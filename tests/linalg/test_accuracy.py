@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import betahat as bh
+from betahat.model.rows import Rows
 
 # NIST StRD, Wampler3: x is 0 to 20, and these residuals are orthogonal to every quintic.
 HALF = [759, -2048, 2048, -2048, 2523, -2048, 2048, -2048, 1838, -2048]
@@ -117,3 +118,43 @@ def test_nested_wide_factors_are_aliased_and_the_slope_is_the_within_one():
 def test_values_whose_squares_cannot_be_held_are_refused(scale):
     with pytest.raises(bh.BetahatError, match=r"`x`.*Rescale"):
         bh.lm("y ~ x", {"x": scale * np.arange(5), "y": [1, 3, 2, 5, 4]})
+
+
+@pytest.mark.parametrize("noise", [1e-6, 1e-8])
+def test_dependences_on_two_levels_keep_the_residual_sum(noise):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 3)) @ rng.normal(size=(3, 10)) + noise * rng.normal(size=(120, 10))
+    y = x[:, 0] + rng.normal(size=120)
+    x = np.column_stack([x + 5, np.eye(15)[np.arange(120) // 8]])
+    fit = bh.lm("y ~ 0 + .", {f"x{j}": column for j, column in enumerate(x.T)} | {"y": y})
+    assert fit.rss == pytest.approx(np.linalg.lstsq(x, y, rcond=1e-15)[1][0], rel=1e-6)
+
+
+def long_collinear(kind):
+    rng = np.random.default_rng(4)
+    u, v, w, e = rng.normal(size=(4, 3000))
+    close = u + 1e-3 * v
+    if kind == "only at first":
+        close[1024:] = v[1024:]
+    if kind == "but not at first":
+        u[:1024], close[:1024] = 1e-5 * u[:1024], 1e-5 * v[:1024]
+    if kind == "otherwise at first":
+        u[:1024], close[:1024] = 1e-5 * u[:1024], 2e-5 * close[:1024]
+    return [u, w, close], 1 + u + w + v + e
+
+
+@pytest.mark.parametrize(
+    ("kind", "passes"),
+    [("throughout", 1), ("only at first", 1), ("but not at first", 2), ("otherwise at first", 2)],
+)
+def test_the_first_rows_spare_a_pass_and_cannot_mislead(kind, passes, block_rows, monkeypatch):
+    block_rows(100)
+    monkeypatch.setattr("betahat.linalg.solution._SMALL_TABLE", 0)
+    made, reduce = [], Rows.reduce
+    monkeypatch.setattr(Rows, "reduce", lambda *given: made.append(1) or reduce(*given))
+    columns, y = long_collinear(kind)
+    table = fit_columns(columns, y).table
+    beta, errors = exact_least_squares(columns, y)
+    np.testing.assert_allclose(table["estimate"], beta, rtol=1e-10)
+    np.testing.assert_allclose(table["std_error"], errors, rtol=1e-10)
+    assert len(made) == passes

@@ -66,3 +66,12 @@ def test_an_instrument_with_late_gaps(cut):
     found, expected = (bh.iv("y ~ x", d, **roles, cov="HC1") for d in (data, data.drop_nans()))
     np.testing.assert_allclose(found.vcov, expected.vcov, rtol=1e-9)
     assert np.isnan(found.residuals).sum() == 2
+
+
+@pytest.mark.parametrize("term", ["is.na(center(z))", "I(x - mean(z))", "I(x > 3 | z > mean(z))"])
+def test_a_level_is_found_where_a_learned_term_outlives_a_gap(term):
+    data = table(z=gaps(5, 6), x={5: 3.5, 6: 3.6}, y={5: 9.0}).with_row_index()
+    data = data.with_columns(g=pl.when(pl.col("index").is_in([5, 6])).then(-1).otherwise("g"))
+    fit = bh.lm(f"y ~ {term}", data, cluster="g")
+    assert fit.n == fit.rows.groups["g"].counts.sum() == 3000
+    assert fit.covariance.df == 20

@@ -66,7 +66,7 @@ class Moments:
         self.low, self.high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         self.mean = min(max(float(values.mean()), self.low), self.high) if self.n else 0.0
         deviations = values - self.mean
-        self.squares = float(deviations @ deviations)
+        self.squares = float(np.dot(deviations, deviations))
 
     def __add__(self, other: Moments) -> Moments:
         if other.n:

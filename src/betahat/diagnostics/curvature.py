@@ -11,12 +11,15 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.errors import BetahatWarning
+from betahat.linalg.coded import by_row, coded
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import solve
+from betahat.model.batch import Batch
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch, Rows
+from betahat.model.least_squares import least_squares
+from betahat.model.rows import Rows
 from betahat.results import Test, f_test
 
 _POWERS = ("fitted²", "fitted³")
@@ -71,8 +74,7 @@ class Powers(NamedTuple):
         def widened(batch: Batch) -> Batch:
             dense, _, sparse = batch.matrix
             if sparse is not None:
-                shape = batch.n, len(shift.by)
-                sparse = type(sparse)((sparse.data, sparse.indices, sparse.indptr), shape)
+                sparse = coded(*by_row(sparse), len(shift.by))
             dense = np.vstack([dense[:-1], self.columns(batch.matrix), dense[-1]])
             return batch.with_matrix(Matrix(dense, dense_at, sparse))
 
@@ -89,19 +91,22 @@ def _cross_with_powers(r: Array, products: Array) -> Array:
 
 
 class Reset:
-    """The fit with its `Powers` added, given their `products` summed over the rows.
+    """The fit with its `Powers` added, from their summed `products` or else by another pass.
 
     Attributes:
         added: How many of the two are new to it. A model of group means already holds both.
         share: The share of the residual sum of squares that they explain.
     """
 
-    def __init__(self, fit: Fit, rows: Rows, powers: Powers, products: Array) -> None:
+    def __init__(self, fit: Fit, rows: Rows, powers: Powers, products: Array | None) -> None:
         self._n, self.added, self.share = fit.n, 0, 0.0
         if fit.df_model and not fit.solution.is_noise(fit.explained @ fit.explained):
             self._rows = powers.added_to(rows)
-            cross = _cross_with_powers(fit.solution.factor.r, products)
-            self._solution = solve(cross, fit.n, self._rows.blocks, self._rows.shift)
+            if products is None:
+                self._solution = least_squares(self._rows)[0]
+            else:
+                cross = _cross_with_powers(fit.solution.factor.r, products)
+                self._solution = solve(cross, fit.n, self._rows.blocks, self._rows.shift)
             self.added = int(self._solution.kept[-len(_POWERS) :].sum())
             self.share = 1 - self._solution.rss / fit.rss
 

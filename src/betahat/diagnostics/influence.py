@@ -16,8 +16,8 @@ from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, Measures, leas
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch
 from betahat.results import Titled
 from betahat.wording import counted, listing
 

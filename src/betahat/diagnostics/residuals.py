@@ -16,10 +16,11 @@ from betahat.diagnostics.curvature import Powers
 from betahat.diagnostics.deletion import Deletion, Measures
 from betahat.inference.plain import is_plain, plain_solution
 from betahat.linalg.matrix import CrossProducts, Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.covariances.sandwich import Errors
 from betahat.model.covariances.serial import times
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 SAMPLE_ROWS = 5000  # the most for which Shapiro–Wilk's p-value is calibrated
 _EXACT_ROWS = 100
@@ -86,7 +87,7 @@ class Sums(NamedTuple):
     Attributes:
         moments: The products of the unweighted [X y] with u and with a column of ones.
         cross: Its own cross-products; None if the fit has them already.
-        powers: `Powers.products`, for RESET.
+        powers: `Powers.products`, for RESET; None under GLS, where whitening them takes a pass.
         spread: Σu².
         clustered: Σeᵢeᵢ₋₁ over the neighbours that share a cluster.
         outlier, pull: The largest studentised residual, and the largest Cook's distance.
@@ -95,7 +96,7 @@ class Sums(NamedTuple):
 
     moments: Array
     cross: CrossProducts | None
-    powers: Array
+    powers: Array | None
     spread: float
     clustered: float
     outlier: Extreme
@@ -131,7 +132,7 @@ def survey(fit: Fit, rows: Rows, errors: Errors, powers: Powers, seed: int) -> S
         sums = Sums(
             moments=batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
             cross=None if has_cross else batch.matrix.cross(),
-            powers=powers.products(batch, whitened),
+            powers=powers.products(batch, whitened) if fit.model == "lm" else None,
             spread=float(np.dot(u, u)),
             clustered=float(np.dot(residuals[1:][together], residuals[:-1][together])),
             outlier=Extreme.of(measures.student_resid, measures, positions),

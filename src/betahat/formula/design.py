@@ -20,6 +20,7 @@ from betahat.formula import functions
 from betahat.formula.evaluate import Learned
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, Term, term_name
+from betahat.linalg.coded import coded
 from betahat.linalg.matrix import Matrix
 
 MOST_COLUMNS = 10_000
@@ -91,8 +92,8 @@ class Design:
             (self._sparse if wide else self._dense).append(term)
         self.dense_at: Indices | slice = slice(None)
         if self._sparse:
-            coded = np.concatenate([term.columns for term in self._sparse])
-            self.dense_at = np.setdiff1d(np.arange(width + 1), coded)
+            wide_at = np.concatenate([term.columns for term in self._sparse])
+            self.dense_at = np.setdiff1d(np.arange(width + 1), wide_at)
         self.dense_width = width + 1 - sum(len(term.columns) for term in self._sparse)
 
     @property
@@ -163,8 +164,6 @@ class Design:
 
     def _coded(self, values: Mapping[str, Any], n: int) -> Any:
         """The wide categorical terms, in which a row has one entry for each numeric column."""
-        from scipy.sparse import csr_array
-
         all_places, all_entries = [], []
         for term in self._sparse:
             places, entries, stride = np.full((1, n), term.columns.start), np.ones((1, n)), 1
@@ -180,8 +179,7 @@ class Design:
             all_places.append(places)
             all_entries.append(entries)
         places, entries = np.concatenate(all_places).T, np.concatenate(all_entries).T
-        starts = np.arange(n + 1) * places.shape[1]
-        return csr_array((entries.ravel(), places.ravel(), starts), (n, len(self.names) + 1))
+        return coded(entries, places, len(self.names) + 1)
 
 
 def _interact(fast: Any, slow: Any) -> Any:
@@ -194,7 +192,7 @@ def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTe
 
     Without an intercept, the first factor keeps every level.
     """
-    coded = []
+    terms = []
     holders: dict[str, set[int]] = {}
     start, spanned = int(formula.intercept), formula.intercept
     for place, term in enumerate(formula.terms):
@@ -211,9 +209,9 @@ def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTe
         for variable in term if levels else ():
             holders.setdefault(variable.code, set()).add(place)
         columns = range(start, start + math.prod(widths))
-        coded.append(CodedTerm(term_name(term), term, tuple(skips), tuple(widths), columns))
+        terms.append(CodedTerm(term_name(term), term, tuple(skips), tuple(widths), columns))
         start = columns.stop
-    return tuple(coded)
+    return tuple(terms)
 
 
 @lru_cache(maxsize=64)

@@ -25,6 +25,10 @@ class Span(NamedTuple):
     start: int
     end: int
 
+    @property
+    def written(self) -> str:
+        return self.text[self.start : self.end]
+
     def error(self, message: str) -> FormulaError:
         """The message, then the text with a caret under this stretch."""
         first, last = max(self.start - _CONTEXT, 0), min(self.end, self.start + _CONTEXT)

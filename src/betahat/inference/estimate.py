@@ -42,7 +42,7 @@ def estimate(fit: Fit, expression: str | Sequence[str], *more: str, level: float
     for node in (node for tree in trees for node in tree.walk() if node.form == "chain"):
         for mark, divisor in zip(node.marks, node.children[1:], strict=True):
             if mark == "/" and _may_be_zero(fit, reader.tangent(divisor), level):
-                written = divisor.span.text[divisor.span.start : divisor.span.end]
+                written = divisor.span.written
                 notes.append(
                     f"The divisor `{written}` cannot be told from zero, so the ratio may be of any "
                     "size and its interval is too narrow."

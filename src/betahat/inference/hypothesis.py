@@ -186,11 +186,7 @@ def _equations(reader: Expressions, node: Node) -> Iterator[_Constraint]:
         return
     for left, right in pairwise(sides):
         form = difference(reader.linear(left), reader.linear(right))
-        yield _Constraint(_written(left), _written(right), form)
-
-
-def _written(node: Node) -> str:
-    return node.span.text[node.span.start : node.span.end]
+        yield _Constraint(left.span.written, right.span.written, form)
 
 
 def _is_zero(node: Node) -> bool:
@@ -203,7 +199,7 @@ def _set_to_zero(reader: Expressions, side: Node) -> Iterator[_Constraint]:
         for place in places:
             yield _Constraint(reader.names.coefficients[place], "0", reader.single(place))
     else:
-        yield _Constraint(_written(side), "0", reader.linear(side))
+        yield _Constraint(side.span.written, "0", reader.linear(side))
 
 
 def _from_matrix(fit: Fit, k: Any, m: Any) -> list[_Constraint]:

@@ -14,8 +14,9 @@ from betahat.errors import BetahatError
 from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
 from betahat.linalg.matrix import Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 _SAME = 1e-10
 # One row in n moves the cross-products by about 1/n, which is far more than this.
@@ -36,8 +37,7 @@ class _Part(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, batch: Batch, *, weighted: bool) -> _Part:
-        weights = batch.frame.weights if weighted else None
-        weights = np.ones(batch.n) if weights is None else weights
+        weights = batch.weights if weighted else np.ones(batch.n)
         return cls(batch.matrix, np.array([rows.response(batch), weights, batch.positions()]))
 
     def take(self, rows: slice) -> _Part:

@@ -16,6 +16,7 @@ from betahat.model.combination import Combinations
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.covariances.sandwich import CLIPPED
 from betahat.model.fit import Fit
+from betahat.model.notes import SEARCHED
 from betahat.wording import counted, listing
 
 # An entry that elimination leaves this small, beside the terms that made it, is zero. The bound
@@ -137,7 +138,7 @@ def not_estimable(fit: Fit, what: str) -> BetahatError:
 
 def caveats(fit: Fit) -> tuple[str, ...]:
     """Notes that bear on every test of a fit."""
-    notes = [note for note in fit.caveats if "overstate" in note or note == CLIPPED]
+    notes = [note for note in fit.caveats if note in (SEARCHED, CLIPPED)]
     if has_factor(fit) and fit.df_resid and fit.solution.perfect:
         notes.append("The fit is perfect, so its tests and intervals reflect only rounding.")
     return tuple(notes)

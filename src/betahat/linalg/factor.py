@@ -9,7 +9,6 @@ residuals in another pass, and factors again, until every aⱼ is small. That is
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,10 @@ FAST_AMPLIFICATION = 100.0
 # Cross-products cannot tell a scaled pivot below this from zero.
 _LEAST_PIVOT = 1e-6
 _RANK_TOLERANCE = 100 * EPSILON
+_MOST_OFFSET = _LEAST_PIVOT / _RANK_TOLERANCE
 _MOST_PASSES = 30
+# The first rows of a sorted table can mislead, so little is staked on them.
+_MOST_FORESEEN = 4
 _MOST_CELLS = 2**21
 
 
@@ -44,7 +46,7 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, r: Array) -> Factor:
         pivots = r.diagonal()
-        return cls(r, lapack.dtrtri(r if pivots.all() else r + np.diag(pivots == 0))[0])
+        return cls(r, _inverse(r if pivots.all() else r + np.diag(pivots == 0)))
 
     @property
     def independent(self) -> Mask:
@@ -58,8 +60,41 @@ class Factor(NamedTuple):
         return np.asarray(np.sqrt(lengths @ self.inverse**2) * self.independent)
 
 
+def _inverse(r: Array) -> Array:
+    """LAPACK makes R⁻¹R − I small. Its columns give θ and the basis, which need RR⁻¹ − I small."""
+    return np.asarray(lapack.dtrtri(r.T, lower=True)[0].T)
+
+
+class Preconditioner(NamedTuple):
+    """Z = MU, in which each `replaced` column of M gives way to its residual on earlier ones."""
+
+    u: Array
+    replaced: Mask
+
+    def measure(self, block: Matrix) -> Array:
+        """ZᵀZ's replaced columns on one block, a few rows at a time because they are dense."""
+        u = self.u[:, self.replaced]
+        products = np.zeros(u.shape)
+        for rows in block.slices(max(_MOST_CELLS // u.shape[1], 1)):
+            z = rows.dot(u)
+            part = rows.transposed_dot(z)
+            part[self.replaced] = np.dot(z, z.T)
+            products += part
+        return products
+
+    def cross(self, of_m: Array, measured: Array) -> Array:
+        """ZᵀZ, from MᵀM and the sum of `measure` over the blocks."""
+        cross = of_m.copy()
+        cross[:, self.replaced], cross[self.replaced] = measured, measured.T
+        return cross
+
+
 def factorize(
-    cross: Array, blocks: Blocks, shift: Shift, limit: float | Array = FAST_AMPLIFICATION
+    cross: Array,
+    blocks: Blocks,
+    shift: Shift,
+    limit: float | Array = FAST_AMPLIFICATION,
+    foreseen: tuple[Preconditioner, Array] | None = None,
 ) -> tuple[Factor, bool]:
     """The factor of M, and whether it took the careful route.
 
@@ -68,29 +103,42 @@ def factorize(
         blocks: A pass over M, for the careful route.
         shift: How M was shifted. Rounding error is relative to the original values.
         limit: The amplification above which a column is measured again.
+        foreseen: What `foresee` gave, and its ZᵀZ. It may spare the careful route its pass.
     """
-    lengths = np.sqrt(cross.diagonal())
-    sizes = _original_sizes(cross, lengths, shift)
+    if (factor := _fast_factor(cross, shift, limit)) is not None:
+        return factor, False
+    return Factor.of(_careful_factor(cross, blocks, shift, limit, foreseen)[0]), True
+
+
+def foresee(pilot: Matrix, shift: Shift) -> Preconditioner | None:
+    """The preconditioner that a few rows need, if any, for the first pass to measure as well."""
+    cross = pilot.cross().toarray()
+    if not np.isfinite(cross).all() or _fast_factor(cross, shift, FAST_AMPLIFICATION):
+        return None
+    found = _careful_factor(cross, lambda measure: measure(pilot), shift, FAST_AMPLIFICATION)[1]
+    return found if 0 < found.replaced.sum() <= _MOST_FORESEEN else None
+
+
+def _fast_factor(cross: Array, shift: Shift, limit: float | Array) -> Factor | None:
     r, failed = lapack.dpotrf(cross)
-    if not failed:
-        inverse = lapack.dtrtri(r)[0]
-        # Rounding can hide a dependence only where the offsets dwarf the variation.
-        if (lengths**2 @ inverse**2 <= limit**2).all() and (
-            (sizes / lengths).max() < _LEAST_PIVOT / _RANK_TOLERANCE
-        ):
-            return Factor(r, inverse), False
-    return Factor.of(_careful_factor(cross, blocks, shift, sizes, limit)), True
+    if failed:
+        return None
+    inverse, squares = _inverse(r), cross.diagonal()
+    # Rounding can hide a dependence only where the offsets dwarf the variation.
+    offsets = shift.by**2 * (shift.anchor @ cross @ shift.anchor)
+    sound = (squares @ inverse**2 <= limit**2) & (offsets < _MOST_OFFSET**2 * squares)
+    return Factor(r, inverse) if sound.all() else None
 
 
-def _original_sizes(cross: Array, lengths: Array, shift: Shift) -> Array:
+def _original_sizes(cross: Array, shift: Shift) -> Array:
     """The length of each column before it was shifted, to within a small factor."""
-    return np.asarray(lengths + np.abs(shift.by) * (shift.anchor @ cross @ shift.anchor) ** 0.5)
+    constant = (shift.anchor @ cross @ shift.anchor) ** 0.5
+    return np.asarray(np.sqrt(cross.diagonal()) + np.abs(shift.by) * constant)
 
 
 def rounding_error(factor: Factor, shift: Shift, combinations: Array) -> Array:
     """The length below which each column of M·`combinations` is only rounding error."""
-    cross = factor.r.T @ factor.r
-    return _noise(_original_sizes(cross, np.sqrt(cross.diagonal()), shift), shift, combinations)
+    return _noise(_original_sizes(factor.r.T @ factor.r, shift), shift, combinations)
 
 
 def _noise(sizes: Array, shift: Shift, combinations: Array) -> Array:
@@ -99,43 +147,39 @@ def _noise(sizes: Array, shift: Shift, combinations: Array) -> Array:
 
 
 def _careful_factor(
-    cross: Array, blocks: Blocks, shift: Shift, sizes: Array, limit: float | Array
-) -> Array:
-    """R from the factor of Z = MU, where the unit triangular U makes Z well conditioned."""
-    u = np.eye(len(cross))
-    cross = cross.copy()
-    replaced, aliased = np.zeros((2, len(cross)), bool)
+    cross: Array,
+    blocks: Blocks,
+    shift: Shift,
+    limit: float | Array,
+    start: tuple[Preconditioner, Array] | None = None,
+) -> tuple[Array, Preconditioner]:
+    """R from the factor of Z = MU, and the U that made Z well conditioned.
+
+    `start` is a U to try first, with its ZᵀZ. If it will not do, the search starts from M.
+    """
+    sizes = _original_sizes(cross, shift)
+    identity = Preconditioner(np.eye(len(cross)), np.zeros(len(cross), bool))
+    (u, replaced), of_z = start or (identity, cross)
+    aliased = np.zeros(len(cross), bool)
     for _ in range(_MOST_PASSES):
-        lengths = np.sqrt(cross.diagonal())
+        lengths = np.sqrt(of_z.diagonal())
         aliased |= lengths == 0
         lengths[lengths == 0] = 1
         noise = _noise(sizes, shift, u) / lengths
         least = np.where(aliased, np.inf, np.maximum(noise, _LEAST_PIVOT))
-        scaled = Factor.of(skipping_cholesky(cross / lengths / lengths[:, None], least))
+        scaled = Factor.of(skipping_cholesky(of_z / lengths / lengths[:, None], least))
         aliased |= ~scaled.independent & (noise >= _LEAST_PIVOT)
         doubtful = ~aliased & (~scaled.independent | (scaled.amplification > limit))
         if not doubtful.any():
             r = solve_triangular(u, (scaled.r * lengths).T, trans="T", unit_diagonal=True)
-            return np.asarray(r.T)
+            return r.T, Preconditioner(u, replaced)
+        if start:
+            return _careful_factor(cross, blocks, shift, limit)
         to_residual = scaled.inverse[:, doubtful] / lengths[:, None]
         u[:, doubtful] = u @ (to_residual / to_residual[doubtful].diagonal())
-        replaced |= doubtful
-        with_columns, with_themselves = blocks(partial(_products, u[:, replaced]))
-        cross[:, replaced], cross[replaced] = with_columns, with_columns.T
-        cross[np.ix_(replaced, replaced)] = with_themselves
+        better = Preconditioner(u, replaced := replaced | doubtful)
+        of_z = better.cross(cross, blocks(better.measure))
     raise np.linalg.LinAlgError("The factorisation did not settle.")
-
-
-def _products(u: Array, block: Matrix) -> tuple[Array, Array]:
-    """MᵀZ and ZᵀZ for Z = MU, a few rows at a time because Z is dense."""
-    with_columns, with_themselves = np.zeros(u.shape), np.zeros((u.shape[1],) * 2)
-    step = max(_MOST_CELLS // u.shape[1], 1)
-    for start in range(0, block.n, step):
-        rows = block if step >= block.n else block.take(slice(start, start + step))
-        z = rows.dot(u)
-        with_columns += rows.transposed_dot(z)
-        with_themselves += np.dot(z, z.T)
-    return with_columns, with_themselves
 
 
 def skipping_cholesky(cross: Array, least: Array) -> Array:

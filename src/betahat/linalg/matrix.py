@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -53,8 +53,9 @@ class Matrix(NamedTuple):
 
     def cross(self) -> CrossProducts:
         """MᵀM."""
+        rows = np.ascontiguousarray(self.dense)  # or `dot` would copy a slice twice
         # `@` keeps the GIL when its result is small, however long the sums. `np.dot` never does.
-        dense = np.dot(self.dense, self.dense.T)
+        dense = np.dot(rows, rows.T)
         if self.sparse is None:
             return CrossProducts(dense)
         columns = self.sparse.T
@@ -71,6 +72,12 @@ class Matrix(NamedTuple):
         """Some of the rows."""
         dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
         return Matrix(dense, self.at, None if self.sparse is None else self.sparse[rows])
+
+    def slices(self, size: int) -> Iterator[Matrix]:
+        """The rows, `size` at a time."""
+        if self.n <= size:
+            return iter([self])
+        return (self.take(slice(start, start + size)) for start in range(0, self.n, size))
 
     def with_response(self, y: Array | float) -> Matrix:
         """The same X beside another last column."""

@@ -84,8 +84,9 @@ def _gradient(
 ) -> tuple[Array, Array, float]:
     """MᵀMθ as an exact part and the rest, and ‖Mθ‖²."""
     high, low = _split(block, grid)
-    exact, rest = high.dot(coarse), high.dot(theta - coarse) + low.dot(theta)
+    exact, rest = high.dot(np.column_stack([coarse, theta - coarse]))
+    rest += low.dot(theta)
     residual = exact + rest
     rounded = _round(residual, residual_grid)
-    remainder = high.transposed_dot((exact - rounded) + rest) + low.transposed_dot(residual)
-    return high.transposed_dot(rounded), remainder, float(residual @ residual)
+    products, remainder = high.transposed_dot(np.array([rounded, (exact - rounded) + rest])).T
+    return products, remainder + low.transposed_dot(residual), float(np.dot(residual, residual))

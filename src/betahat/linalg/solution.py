@@ -6,15 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Mask, frozen
-from betahat.linalg.factor import FAST_AMPLIFICATION, Factor, factorize, rounding_error
+from betahat.arrays import EPSILON, Array, Mask, frozen
+from betahat.linalg.factor import (
+    FAST_AMPLIFICATION,
+    Factor,
+    Preconditioner,
+    factorize,
+    rounding_error,
+)
 from betahat.linalg.matrix import Blocks
 from betahat.linalg.refine import refine
 from betahat.linalg.shift import Shift
 
-# The careful route alone loses about ε times the amplification. Refinement wins that back. A close
-# fit to well-conditioned columns has little to win, unless it is closer than this.
+# A close fit to well-conditioned columns has little to win by refinement, unless it is this close.
 _NEARLY_PERFECT = 1e6
+# Nor has a coefficient whose worst-case error is below this. Roundings mostly cancel, so
+# on many rows the error itself is hundreds of times smaller.
+_TRUSTED = 1e-9
 # A pass over so few cells costs little, so it is made for the sake of even one more digit.
 _SMALL_TABLE = 2**17
 _SMALL_AMPLIFICATION = 20.0
@@ -101,12 +109,18 @@ class Solution(NamedTuple):
         return null, _ESTIMABLE * lengths + rounding_error(self.factor, self.shift, null)
 
 
-def solve(cross: Array, n: int, blocks: Blocks, shift: Shift) -> Solution:
-    """Least squares from the `cross`-products of n shifted rows, which `blocks` can pass over."""
+def solve(
+    cross: Array,
+    n: int,
+    blocks: Blocks,
+    shift: Shift,
+    foreseen: tuple[Preconditioner, Array] | None = None,
+) -> Solution:
+    """Least squares from the `cross`-products of n shifted rows: see `factorize`."""
     small = n * len(cross) <= _SMALL_TABLE
     limit = np.full(len(cross), _SMALL_AMPLIFICATION if small else FAST_AMPLIFICATION)
     limit[-1] = FAST_AMPLIFICATION
-    factor, careful = factorize(cross, blocks, shift, limit)
+    factor, careful = factorize(cross, blocks, shift, limit, foreseen)
     first = Solution.of(factor, shift)
     if not (careful and (small or _needs_refining(first))):
         return first
@@ -121,4 +135,20 @@ def solve(cross: Array, n: int, blocks: Blocks, shift: Shift) -> Solution:
 
 def _needs_refining(solution: Solution) -> bool:
     *columns, response = solution.factor.amplification
-    return bool(solution.perfect or response > _NEARLY_PERFECT or max(columns) > FAST_AMPLIFICATION)
+    if solution.perfect or response > _NEARLY_PERFECT:
+        return True
+    return max(columns) > FAST_AMPLIFICATION and bool(
+        (_error_bound(solution) > _TRUSTED * np.abs(solution.beta))[solution.kept].any()
+    )
+
+
+def _error_bound(solution: Solution) -> Array:
+    """How far rounding in each column of M can move β, to first order (Higham 2002, §20.1).
+
+    |δβ| ≤ ε(‖X⁺‖ Σ|θₖ|‖mₖ‖ + ‖e‖·|(XᵀX)⁻¹|‖x‖), row by row, for the residuals e.
+    """
+    lengths = np.linalg.norm(solution.factor.r, axis=0)
+    loadings = solution.shift.coefficients(solution.basis)[:-1]
+    direct = np.linalg.norm(loadings, axis=1) * (lengths @ np.abs(solution.theta))
+    through_residuals = solution.rss**0.5 * (np.abs(loadings @ solution.basis.T) @ lengths)
+    return np.asarray(EPSILON * (direct + through_residuals))

@@ -135,9 +135,9 @@ def best_of_each_size(
 
     def run(lane: _Lane) -> tuple[_Best, int, int]:
         own = best.copy()
-        limits = dependents.view(np.int64), least, floor, budget
+        needed = dependents.view(np.int64)
         lane.depth, nodes, flops = branch.explore(
-            *lane.stack, lane.depth, *own, *limits, *lane.room
+            *lane.stack, lane.depth, *own, needed, least, floor, budget, *lane.room
         )
         return own, nodes, flops
 

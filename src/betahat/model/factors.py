@@ -30,27 +30,33 @@ def learn_all(
 ) -> Passes[dict[str, Levels]]:
     """Learn the terms and count the levels, in shared passes unless the levels must wait."""
     learning = learn(calls, learned)
-    if not wanted or learners([*wanted, *filter(None, (framing.weights, framing.subset))]):
-        yield from learning
+    if wanted and (early := _before_learning(framing, wanted)):
+        framing = early
     else:
-        # A learned term has a value wherever its columns do, so they can stand in for it.
-        framing = _without_learning(framing)
+        yield from learning
     jobs: list[Passes[Any]] = [_count(framing, wanted, source.kinds), learning]
     counted, _ = yield from together(jobs)
     return counted
 
 
-def _without_learning(framing: Framing) -> Framing:
-    def stand_ins(node: Node) -> list[Node]:
-        if not learners([node]):
-            return [node]
-        return [part for child in node.children if child.columns() for part in stand_ins(child)]
+def _before_learning(framing: Framing, wanted: list[Node]) -> Framing | None:
+    """A framing that uses the same rows and needs nothing learned, if there is one.
 
-    numeric = [node for node in framing.numeric if not learners([node])]
-    known = set(numeric)
-    waiting = [node for node in (*framing.numeric, *framing.others) if node not in known]
-    others = [part for node in waiting for part in stand_ins(node) if part not in known]
-    return framing._replace(numeric=tuple(numeric), others=tuple(others))
+    A term such as `ns(x)` has a value wherever `x` does, which can therefore stand in for it.
+    """
+    learning = [node for node in framing.nodes if learners([node])]
+    needed = (framing.weights, framing.subset, *wanted)
+    for node in learning:
+        rowwise = node.is_call("center", "scale", "poly", *functions.SPLINES)
+        if not rowwise or learners(node.children) or node in needed:
+            return None
+    numeric, others = (
+        tuple(node for node in nodes if node not in learning)
+        for nodes in (framing.numeric, framing.others)
+    )
+    stand_ins = (functions.arguments(node)["x"] for node in learning)
+    others += tuple(node for node in stand_ins if node not in numeric)
+    return framing._replace(numeric=numeric, others=others)
 
 
 def _count(

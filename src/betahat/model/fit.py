@@ -19,9 +19,10 @@ from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.formula.terms import updated
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.combination import Combinations
 from betahat.model.covariances.covariance import Covariance
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.results import Result, Test, f_test
 
 if TYPE_CHECKING:

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
-from betahat.arrays import Array
 from betahat.data.opening import Data, as_source
-from betahat.errors import BetahatError, check_fraction
+from betahat.errors import check_fraction
 from betahat.formula.terms import Formula
-from betahat.linalg.matrix import CrossProducts, Matrix
-from betahat.linalg.solution import Solution, solve
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.fit import Fit, Recipe
-from betahat.model.frame import Census
+from betahat.model.least_squares import constant_direction, least_squares
 from betahat.model.notes import degeneracies, with_warnings
 from betahat.model.prepare import prepare, reading_notes
-from betahat.model.rows import Batch, Rows
-from betahat.wording import amount
+from betahat.model.rows import Rows
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Fit)
 
-# Beyond these sums of squares, a variance would overflow or underflow.
-_LEAST_SQUARES, _MOST_SQUARES = 1e-200, 1e200
 CLASSICAL = Errors.of(None, None)
 
 
@@ -87,64 +78,9 @@ def fit_rows(rows: Rows, errors: Errors = CLASSICAL, **fields: Any) -> tuple[Fit
     return fit, [*census.notes(), *notes]
 
 
-def least_squares(rows: Rows) -> tuple[Solution, Census]:
-    """The solution, in one pass unless the columns are ill conditioned."""
-    try:
-        return _least_squares(rows)
-    except MemoryError:
-        k = len(rows.design.names)
-        raise BetahatError(
-            f"There is not enough memory for the model's {k:,} columns, which need several "
-            f"matrices of {amount(8e-6 * k * k, 2)} MB. Use fewer terms or levels."
-        ) from None
-
-
-def _least_squares(rows: Rows) -> tuple[Solution, Census]:
-    products, census = rows.reduce(cross_products)
-    census.check_some_used()
-    cross = products.toarray()
-    for place, squares in enumerate(cross.diagonal().tolist()):
-        if not _LEAST_SQUARES < squares < _MOST_SQUARES and (squares or _varies(rows, place)):
-            name = (*rows.design.names, rows.design.response)[place]
-            raise BetahatError(
-                f"The values of `{name}` are too {'small' if squares < 1 else 'large'} to compute "
-                "with. Rescale them to lie between 1e-100 and 1e100."
-            )
-    return solve(cross, census.used, rows.blocks, rows.shift), census
-
-
-def cross_products(batch: Batch) -> tuple[CrossProducts, Census]:
-    """All that a block sends back in the pass for the fit."""
-    with np.errstate(over="ignore", invalid="ignore"):  # `least_squares` reports it by column
-        return batch.whitened().cross(), batch.frame.census
-
-
-def _varies(rows: Rows, place: int) -> bool:
-    """Whether a column whose squares sum to zero has other values, going by the first rows."""
-    unit = np.arange(len(rows.shift.by)) == place
-    return bool(rows.first().matrix.dot(unit.astype(float)).any())
-
-
-def constant_direction(rows: Rows, solution: Solution) -> Array | None:
-    """The constant in the orthonormal basis, if the columns span it: shares that sum to one do."""
-    if rows.design.anchor:
-        return solution.direction(rows.shift.anchor)
-    first = rows.first()
-    if first.n and not _regress_ones(lambda measure: measure(first), rows).perfect:
-        return None  # the first rows usually settle it, without a pass
-    ones = _regress_ones(rows.reduce, rows)
-    return solution.direction(np.append(ones.beta, 0)) if ones.perfect else None
-
-
-def _regress_ones(reduce: Callable[[Callable[[Batch], Any]], Any], rows: Rows) -> Solution:
-    def blocks(measure: Callable[[Matrix], T]) -> T:
-        return reduce(lambda batch: measure(batch.whiten(batch.matrix.with_response(1))))
-
-    return solve(blocks(Matrix.cross).toarray(), 1, blocks, rows.shift)
-
-
 def with_caveats(fit: F, notes: list[str]) -> F:
     """Finish a new fit: give its warnings, and put them and the `notes` first among its notes."""
     record, warnings = reading_notes(fit.rows) if fit.rows else ([], [])
-    object.__setattr__(fit, "caveats", (*record, *notes))
+    if (caveats := (*record, *notes)) != fit.caveats:
+        fit = replace(fit, caveats=caveats)
     return with_warnings(fit, warnings + degeneracies(fit))

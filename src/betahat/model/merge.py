@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from betahat.data.levels import Levels
 from betahat.data.opening import Data
 from betahat.errors import BetahatError
 from betahat.formula.design import Design
+from betahat.formula.recoding import column_map
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
@@ -22,9 +22,6 @@ from betahat.model.lm import fit_rows, with_caveats
 from betahat.model.prepare import prepare
 from betahat.model.support import Extent, Support
 from betahat.wording import listing
-
-# A column of X as a product: for each variable's code, a level's label or a basis column's number.
-_Product = frozenset[tuple[str, str | int]]
 
 
 def add_rows(fit: Fit, data: Data, *, subset: str | None = None) -> Fit:
@@ -79,7 +76,7 @@ def _check_alike(a: Fit, b: Fit) -> None:
 def _merged(fits: Sequence[Fit]) -> Fit:
     first = fits[0]
     design = _united_design([fit.design for fit in fits])
-    maps = [_column_map(fit.design, design) for fit in fits]
+    maps = [column_map(fit.design, design) for fit in fits]
     by = np.zeros(len(design.names) + 1)
     if design.anchor:
         by[design.dense_at] = (first.solution.shift.by @ maps[0])[design.dense_at]
@@ -124,60 +121,6 @@ def _united_design(designs: Sequence[Design]) -> Design:
         if variable.code in first.levels
     }
     return Design(first.formula, first.kinds, first.learned, levels)
-
-
-def _products(design: Design) -> list[_Product]:
-    columns: list[_Product] = [frozenset()] * design.formula.intercept
-    for term in design.terms:
-        parts = [
-            [(v.code, label) for label in design.levels[v.code].labels[skip:]]
-            if v.code in design.levels
-            else [(v.code, place) for place in range(width)]
-            for v, skip, width in zip(term.variables, term.skips, term.widths, strict=True)
-        ]
-        columns += map(frozenset, product(*reversed(parts)))  # type: ignore[arg-type]
-    return columns
-
-
-def _column_map(old: Design, new: Design) -> Array:
-    """E, such that [X y]·E holds the `new` design's columns on the rows of the `old` one."""
-    places = {column: place for place, column in enumerate(_products(old))}
-    labels = {code: levels.labels for code, levels in old.levels.items()}
-    seen = {(code, label) for code, each in labels.items() for label in each}
-
-    def express(column: _Product, tried: frozenset[_Product]) -> Array | None:
-        """A factor's indicators sum to one, which gives any of them from the rest."""
-        vector = np.zeros(len(places) + 1)
-        if column in places:
-            vector[places[column]] = 1
-        if column in places or any(code in labels and (code, v) not in seen for code, v in column):
-            return vector
-        held = dict(column)
-        for code in () if column in tried else sorted(labels, key=lambda code: code not in held):
-            if code in held and held[code] != labels[code][0]:
-                continue
-            margin = column - {(code, held.get(code, ""))}
-            others = [margin | {(code, label)} for label in labels[code] if label != held.get(code)]
-            signed = [(margin, 1), *((other, -1) for other in others)]
-            for part, sign in signed if code in held else [(other, 1) for other in others]:
-                if (found := express(part, tried | {column})) is None:
-                    break
-                vector = vector + sign * found
-            else:
-                return vector
-            vector = np.zeros(len(places) + 1)
-        return None
-
-    mapping = np.zeros((len(places) + 1, len(new.names) + 1))
-    mapping[-1, -1] = 1
-    for place, column in enumerate(_products(new)):
-        if (vector := express(column, frozenset())) is None:
-            raise BetahatError(
-                f"`{new.names[place]}` cannot be recovered from a fit with another reference "
-                "level. Give the fits the same one, with factor(x, ref=...)."
-            )
-        mapping[:, place] = vector
-    return mapping
 
 
 def _merged_support(fits: Sequence[Fit], in_basis: Sequence[Array]) -> Support:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound="Fit")
 
+SEARCHED = (
+    "A search chose these terms on these same rows, so the p-values overstate the evidence and "
+    "the intervals are too narrow. For ones that hold, search with split=0.5."
+)
+
 _MOST_EXPLAINED = 3
 _MOST_TESTED = 12
 _HIGH_INFLATION = 5.0
@@ -29,8 +35,7 @@ def with_warnings(fit: F, warnings: list[str]) -> F:
     """Give a new fit's further warnings, and put them first among its notes."""
     for warning in warnings:
         warn(warning)
-    object.__setattr__(fit, "caveats", (*warnings, *fit.caveats))
-    return fit
+    return replace(fit, caveats=(*warnings, *fit.caveats)) if warnings else fit
 
 
 def degeneracies(fit: Fit) -> list[str]:

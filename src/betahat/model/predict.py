@@ -20,9 +20,11 @@ from betahat.formula.syntax import Node
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
+from betahat.model.batch import Batch
+from betahat.model.new_rows import new_rows
 from betahat.model.prepare import column_or_expression
 from betahat.model.response import ResponseScale, choose_scale
-from betahat.model.rows import Batch, Rows, new_rows
+from betahat.model.rows import Rows
 from betahat.results import Titled, t_quantile
 from betahat.wording import counted, listing, percent
 
@@ -103,7 +105,7 @@ def predict(
         columns |= {"conf_low": mean - margin, "conf_high": mean + margin}
         if back:
             columns = _back_transformed(columns, back, support.smearing, interval)
-        beyond = support.beyond(batch, leverage) | ~estimable
+        beyond = support.beyond(batch.column, leverage) | ~estimable
         counts = Counter(
             incomplete=batch.frame.census.incomplete,
             unknowable=int((~estimable).sum()),

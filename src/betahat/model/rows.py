@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -11,89 +10,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-import polars as pl
 
 from betahat.arrays import Array, Indices, frozen
-from betahat.data.block import Block, Labels
-from betahat.data.levels import UNSEEN, Levels, spell, text_to_numbers
+from betahat.data.block import Block
+from betahat.data.levels import Levels
 from betahat.data.parallel import add
 from betahat.data.source import PILOT_ROWS, Source, block_size
-from betahat.errors import BetahatError, suggestion
-from betahat.formula.design import Design, is_categorical
-from betahat.formula.evaluate import check_date_comparisons
+from betahat.errors import BetahatError
+from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix, stack
 from betahat.linalg.shift import Shift
-from betahat.model.frame import Frame, Framing, framing_for
+from betahat.model.batch import Batch, make_batch, response_of
+from betahat.model.frame import Framing
 
 T = TypeVar("T")
-
-
-class Batch:
-    """The used rows of one block.
-
-    Attributes:
-        matrix: [X y], shifted. Here y is the response less any offset. New rows have no response
-            and count it as zero, so `matrix.dot(theta)` is their prediction.
-        frame: The variables' values, the weights, and which of the block's rows these are.
-        block: All the block's rows, as they were read.
-    """
-
-    def __init__(self, matrix: Matrix, frame: Frame, block: Block) -> None:
-        self.matrix, self.frame, self.block = matrix, frame, block
-
-    @property
-    def n(self) -> int:
-        return self.matrix.n
-
-    def whiten(self, matrix: Matrix) -> Matrix:
-        """Columns on these rows, transformed so that the errors are equal and uncorrelated."""
-        weights = self.frame.weights
-        return matrix if weights is None else matrix.scaled(np.sqrt(weights))
-
-    def whitened(self) -> Matrix:
-        """[X y] as least squares sees it."""
-        return self.whiten(self.matrix)
-
-    def with_matrix(self, matrix: Matrix) -> Batch:
-        """The same rows, whitened in the same way, with other columns."""
-        batch = copy.copy(self)
-        batch.matrix = matrix
-        return batch
-
-    def sums(self) -> list[float]:
-        """The sum of each dense column, of the coded entries and of the weights."""
-        others = (getattr(self.matrix.sparse, "data", None), self.frame.weights)
-        sums = np.einsum("ij->i", self.matrix.dense).tolist()
-        return [*sums, *(float(part.sum()) for part in others if part is not None)]
-
-    def positions(self) -> Indices:
-        """The rows' places in the whole input, from 0."""
-        used = self.frame.used
-        return self.block.start + (np.arange(self.n) if used is None else used)
-
-    def column(self, name: str) -> Any:
-        """A column of the data, on the used rows."""
-        values = self.block.columns[name]
-        return values if self.frame.used is None else values[self.frame.used]
-
-    def spread(self, values: Any) -> Any:
-        """Values for the used rows (last axis), among all the block's: NaN or False elsewhere."""
-        if self.frame.used is None:
-            return values
-        blank = False if values.dtype == bool else np.nan
-        every = np.full((*values.shape[:-1], self.block.size), blank)
-        every[..., self.frame.used] = values
-        return every
-
-    def table(self, columns: Mapping[str, Any]) -> pl.DataFrame:
-        """A row for each of the block's rows: the kept columns, then these."""
-        kept = [] if self.block.kept is None else self.block.kept.get_columns()
-        if clash := [column.name for column in kept if column.name in columns]:
-            raise BetahatError(
-                f"The result has its own column `{clash[0]}`. Rename the one to keep."
-            )
-        return pl.DataFrame([*kept, *(pl.Series(k, self.spread(v)) for k, v in columns.items())])
 
 
 class Memory:
@@ -129,9 +60,9 @@ class Rows:
     only: Batch | None = field(default=None, init=False)
     memory: Memory = field(default_factory=Memory)
 
-    def batch(self, block: Block) -> Batch:
-        """The used rows of any block with the model's columns."""
-        return make_batch(block, self.framing, self.design, self.shift.by)
+    def batch(self, block: Block, doubted: Container[Node] | None = None) -> Batch:
+        """The used rows of any block with the model's columns. For `doubted`, see `Framing`."""
+        return make_batch(block, self.framing, self.design, self.shift.by, doubted)
 
     def _apply(self, function: Callable[[Batch], T], block: Block) -> T:
         batch, sums = self._batch_and_sums(block)
@@ -153,7 +84,7 @@ class Rows:
         """Finite column sums stand in for a search of the variables that have had no gap so far."""
         batch, sums, doubted = None, [], self.memory.doubted | self._unsummed
         with contextlib.suppress(BetahatError), np.errstate(all="ignore"):
-            batch = make_batch(block, self.framing, self.design, self.shift.by, doubted)
+            batch = self.batch(block, doubted)
             sums = batch.sums()
         if batch is None or not math.isfinite(sum(sums)):
             batch = self.batch(block)
@@ -179,7 +110,7 @@ class Rows:
 
     def response(self, batch: Batch) -> Any:
         """The response on a batch's rows; zero for new rows, which have none."""
-        return _response(batch.frame, self.framing)
+        return response_of(batch.frame, self.framing)
 
     def blocks(self, measure: Callable[[Matrix], T]) -> T:
         """A pass over the whitened rows, as `linalg` takes it."""
@@ -249,96 +180,3 @@ def shifted_rows(
         dense.setflags(write=False)
         object.__setattr__(rows, "only", pilot)
     return rows
-
-
-def make_batch(
-    block: Block,
-    framing: Framing,
-    design: Design,
-    shift: Array | None,
-    doubted: Container[Node] | None = None,
-) -> Batch:
-    frame = framing.frame(block, doubted)
-    values, formula = frame.values, design.formula
-    if design.levels:
-        values = dict(values)
-        for variable in formula.variables:
-            if variable.code in design.levels:
-                levels = design.levels[variable.code]
-                values[variable.code] = _level_codes(variable, levels, frame, block)
-    y = _response(frame, framing)
-    for offset in formula.offsets:
-        y = y - values[offset.code]
-    return Batch(design.matrix(values, y, shift), frame, block)
-
-
-def _response(frame: Frame, framing: Framing) -> Any:
-    return (
-        frame.values[framing.numeric[0].code] if framing.observed else np.zeros(frame.census.used)
-    )
-
-
-def _level_codes(variable: Node, levels: Levels, frame: Frame, block: Block) -> Indices:
-    values = frame.values[variable.code]
-    codes = levels.codes(values)
-    if codes.min(initial=0) == UNSEEN:
-        place = int(codes.argmin())
-        label = values.label(place) if isinstance(values, Labels) else spell(values[place].item())
-        row = block.start + (place if frame.used is None else frame.used[place]) + 1
-        raise BetahatError(
-            f"`{variable.label}` is {label!r} in row {row}, a level that the fit never saw. "
-            + suggestion(label, levels.labels)
-        )
-    return codes
-
-
-class NewRows(Rows):
-    """Rows that a design was not learned from. Text among them may spell a date or a truth."""
-
-    def _batch_and_sums(self, block: Block) -> tuple[Batch, list[float]]:
-        """Always by `batch`: the shortcut would read a date spelled 20240106 as a number."""
-        return self.batch(block), []
-
-    def batch(self, block: Block) -> Batch:
-        columns = dict(block.columns)
-        for name, values in block.columns.items():
-            kind = self.design.kinds.get(name)
-            if isinstance(values, Labels) and kind in ("date", "boolean"):
-                numbers = text_to_numbers(values.levels, kind)
-                if not values.spread(np.isnan(numbers), False).any():
-                    columns[name] = values.spread(numbers, np.nan)
-        return super().batch(block._replace(columns=columns))
-
-
-def new_rows(
-    design: Design,
-    shift: Shift,
-    source: Source,
-    *,
-    response: bool = False,
-    extra: Sequence[Node] = (),
-    subset: Node | None = None,
-    keep: Sequence[str] = (),
-) -> Rows:
-    """Other rows in a design's columns. `extra` names numbers to read, such as their weights."""
-    formula = design.formula
-    observed = [formula.response] if response and formula.response else []
-    framing = framing_for(
-        [*observed, *formula.variables, *formula.offsets, *extra],
-        lambda node: (
-            node.code in design.levels or (node in extra and is_categorical(node, design.kinds))
-        ),
-        weights=None,
-        subset=subset,
-        learned=design.learned,
-        observed=response,
-    )
-    source = source.select([name for node in framing.nodes for name in node.columns()], keep)
-    check_date_comparisons(framing.nodes, source.kinds)
-    for name, kind in source.kinds.items():
-        if {kind, design.kinds.get(name)} == {"date", "number"}:
-            raise BetahatError(
-                f"`{name}` held a {design.kinds[name]} at the fit, and holds a {kind} here. "
-                "Give it in the same form."
-            )
-    return NewRows(source, framing, design, shift, {}, block_size(design.dense_width))

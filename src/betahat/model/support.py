@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array, Mask
-from betahat.data.block import Labels
+from betahat.data.block import Labels, Values
 from betahat.data.summaries import Gathered, Moments
 from betahat.linalg.lengths import RowLengths
+from betahat.model.batch import Batch
 from betahat.model.covariances.meat import LEVERAGE_ONE
 from betahat.model.response import response_scale
-from betahat.model.rows import Batch
 
 if TYPE_CHECKING:
     from betahat.model.fit import Fit
@@ -42,11 +43,11 @@ class Support(NamedTuple):
     leverage: float
     smearing: tuple[float, ...]
 
-    def beyond(self, batch: Batch, leverage: Array) -> Mask:
+    def beyond(self, column: Callable[[str], Values], leverage: Array) -> Mask:
         """Whether each row lies outside a column's range, or has more leverage than any had."""
         outside = leverage > self.leverage * (1 + _TOLERANCE)
         for name, extent in self.extents.items():
-            if not isinstance(values := batch.column(name), Labels):
+            if not isinstance(values := column(name), Labels):
                 outside |= (values < extent.low) | (values > extent.high)
         return outside
 

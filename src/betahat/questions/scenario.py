@@ -14,11 +14,10 @@ from betahat.inference.marginal.axes import Axis, Predictors, as_number, in_word
 from betahat.inference.marginal.points import encode, to_matrix, with_columns
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.frame import Census, Frame
 from betahat.model.predict import Predictor
 from betahat.model.response import ResponseScale
-from betahat.model.rows import Batch
 from betahat.wording import listing
 
 Settings = Mapping[str, Any] | None
@@ -188,5 +187,4 @@ class Comparison:
         """Whether each row lies beyond the data, and whether it cannot even be predicted."""
         leverage = self._predictor.leverage(matrix)
         unknown = ~self._predictor.estimable(matrix, leverage)
-        batch = Batch(matrix, Frame(None, {}, None, Census(rows.size)), rows)
-        return self._support.beyond(batch, leverage) | unknown, unknown
+        return self._support.beyond(rows.columns.__getitem__, leverage) | unknown, unknown

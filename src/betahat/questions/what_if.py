@@ -19,8 +19,8 @@ from betahat.inference.marginal.axes import Axis, Predictors, count_levels
 from betahat.inference.marginal.cells import cell_columns, cell_labels, crossed, flat_index
 from betahat.inference.marginal.points import with_columns
 from betahat.inference.marginal.quantities import Quantities, scale_notes
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit, check_fit
-from betahat.model.rows import Batch
 from betahat.questions.causes import causal_note
 from betahat.questions.scenario import Comparison, Scenario, Settings, Totals, repeated
 from betahat.results import Titled, estimate_table

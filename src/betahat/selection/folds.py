@@ -21,8 +21,9 @@ from betahat.data.parallel import add
 from betahat.errors import BetahatError, check_count, check_fraction
 from betahat.linalg.groups import group_order
 from betahat.linalg.matrix import CrossProducts, Matrix
+from betahat.model.batch import Batch
 from betahat.model.frame import Census
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.wording import counted
 
 T = TypeVar("T")

@@ -14,9 +14,10 @@ from betahat.arrays import Array, Indices
 from betahat.errors import BetahatError
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.reduced import Reduced
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.response import ResponseScale
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.progress import progress
 from betahat.selection.folds import Folds, Turn
 from betahat.selection.losses import Losses, held_out_losses, on_response_scale

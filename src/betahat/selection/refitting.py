@@ -14,9 +14,10 @@ from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.factor import factorize
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.reduced import Reduced, stacked
+from betahat.model.batch import Batch
 from betahat.model.frame import Census
-from betahat.model.lm import least_squares
-from betahat.model.rows import Batch, Rows
+from betahat.model.least_squares import least_squares
+from betahat.model.rows import Rows
 from betahat.progress import progress
 from betahat.selection.folds import Folds, Turn, all_but_each, fold_products, per_fold
 

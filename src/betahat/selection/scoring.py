@@ -19,13 +19,15 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.formula.design import Design
 from betahat.formula.terms import Formula
 from betahat.linalg.shift import Shift
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.frame import Census
 from betahat.model.generalized.fit import GLSFit
+from betahat.model.new_rows import new_rows
 from betahat.model.predict import Predictor
 from betahat.model.prepare import column_or_expression
 from betahat.model.response import ResponseScale, choose_scale
-from betahat.model.rows import Batch, Rows, new_rows
+from betahat.model.rows import Rows
 from betahat.results import Result, Titled, t_quantile
 from betahat.selection.penalized.path import PenaltyPath
 from betahat.selection.search import Selection

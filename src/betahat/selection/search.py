@@ -24,6 +24,7 @@ from betahat.model.covariances.sandwich import Errors
 from betahat.model.fit import Fit, Recipe
 from betahat.model.frame import Census
 from betahat.model.lm import lm
+from betahat.model.notes import SEARCHED
 from betahat.model.prepare import prepare, reading_notes
 from betahat.model.rows import Memory, Rows
 from betahat.results import Titled
@@ -37,11 +38,6 @@ from betahat.wording import counted
 if TYPE_CHECKING:
     from betahat.data.write import PathLike
     from betahat.model.predict import Prediction
-
-SEARCHED = (
-    "A search chose these terms on these same rows, so the p-values overstate the evidence and "
-    "the intervals are too narrow. For ones that hold, search with split=0.5."
-)
 
 
 class Method(Protocol):

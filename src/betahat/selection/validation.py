@@ -15,6 +15,7 @@ from betahat.display import Section
 from betahat.errors import BetahatError, warn
 from betahat.model.fit import Fit
 from betahat.model.generalized.fit import GLSFit
+from betahat.model.notes import SEARCHED
 from betahat.model.response import choose_scale
 from betahat.model.rows import Rows
 from betahat.results import Titled
@@ -28,7 +29,7 @@ from betahat.selection.folds import (
 )
 from betahat.selection.held_out import fold_table, leave_one_out, refits, searches
 from betahat.selection.losses import held_out_losses
-from betahat.selection.search import SEARCHED, Selection
+from betahat.selection.search import Selection
 from betahat.wording import counted, listing, number
 
 if TYPE_CHECKING:

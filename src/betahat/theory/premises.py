@@ -15,9 +15,10 @@ from betahat.formula.evaluate import evaluate_numbers
 from betahat.formula.parser import parse
 from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, sides, updated
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.prepare import column_or_expression, columns_of, expand_on, prepare
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.theory.checks import between, covariance_matrix, numbers
 from betahat.theory.noise import (
     Autoregressive,
@@ -104,7 +105,7 @@ def _stated(
     left, right = sides(parse(truth))
     source = _source(predictors, [right, *(sides(parse(text))[1] for text in models)])
     aside = [*(left.columns() if left else ()), *filter(None, [group])]
-    text = "~ " + right.span.text[right.span.start : right.span.end]
+    text = "~ " + right.span.written
     formula = expand_on(text, source, [name for name in aside if source.find(name)])
     return source, formula, left.label if left else "y"
 
@@ -202,7 +203,7 @@ def _variances(rows: Rows, variance: Node | None) -> Array:
 
     def of(batch: Batch) -> Array:
         if variance is None:
-            return np.ones(batch.n) if batch.frame.weights is None else 1 / batch.frame.weights
+            return 1 / batch.weights
         values = evaluate_numbers(variance, batch.block, rows.design.learned)
         values = values if batch.frame.used is None else values[batch.frame.used]
         if (wrong := ~((values > 0) & np.isfinite(values))).any():

@@ -15,8 +15,8 @@ from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit, check_fit
-from betahat.model.rows import Batch
 from betahat.results import Result
 from betahat.wording import counted
 

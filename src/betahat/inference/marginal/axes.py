@@ -19,8 +19,9 @@ from betahat.errors import BetahatError, suggestion
 from betahat.formula import functions
 from betahat.formula.design import Design
 from betahat.formula.syntax import Node
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.model.support import Extent
 from betahat.wording import amount
 

@@ -27,8 +27,8 @@ from betahat.inference.marginal.hierarchy import Nest, find_nests
 from betahat.inference.marginal.points import derivative, encode, to_matrix
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch
 from betahat.wording import listing
 
 MOST_CELLS = 100_000
@@ -264,7 +264,7 @@ class Grid:
             return [self._all[name].levels.counts for (name,) in sets]  # type: ignore[union-attr]
 
         def count(batch: Batch) -> list[Any]:
-            weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+            weights = batch.weights
             for axis, allowed in limits:
                 weights = weights * np.isin(axis.codes(batch), allowed)
             codes = {axis.name: axis.codes(batch) for axis in self.averaged}

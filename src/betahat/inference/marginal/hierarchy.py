@@ -9,7 +9,8 @@ import numpy as np
 
 from betahat.arrays import Array, Indices
 from betahat.inference.marginal.axes import Axis
-from betahat.model.rows import Batch, Rows
+from betahat.model.batch import Batch
+from betahat.model.rows import Rows
 
 
 class Nest(NamedTuple):
@@ -37,7 +38,7 @@ def find_nests(rows: Rows, factors: Sequence[Axis]) -> list[Nest]:
     def sums(batch: Batch) -> list[Array]:
         """By inner level: the rows' weight, then the outer codes to the powers 0, 1 and 2."""
         codes = {axis.name: axis.codes(batch) for axis in factors}
-        weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+        weights = batch.weights
         found = []
         for inner, outer in pairs:
             known = (codes[inner.name] >= 0) & (codes[outer.name] >= 0)

@@ -26,8 +26,8 @@ from betahat.wording import counted, number, percent
 if TYPE_CHECKING:
     from betahat.data.opening import Data
     from betahat.data.write import PathLike
+    from betahat.model.batch import Batch
     from betahat.model.predict import Prediction
-    from betahat.model.rows import Batch
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -100,7 +100,7 @@ def _part(text: str, variables: list[Node]) -> _Part:
     if found := re.fullmatch(r"(.+?)\[(?:T\.)?(.+)\]", text):  # statsmodels: g[T.b]
         return _level(found[1], found[2])
     for variable in variables:  # R: gb
-        written = variable.span.text[variable.span.start : variable.span.end]
+        written = variable.span.written
         if text.startswith(written):
             level = text[len(written) :]
             return _level(written, level) if level else _Part(_variable(text))

@@ -9,8 +9,8 @@ from betahat.arrays import Array, Indices
 from betahat.data.levels import UNSEEN, Levels, case_twins
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts
+from betahat.model.batch import Batch
 from betahat.model.covariances.meat import Meat
-from betahat.model.rows import Batch
 from betahat.wording import listing
 
 _NEGATIVE = 1e-11

@@ -24,9 +24,9 @@ from betahat.data.summaries import Gathered
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.rotation import Rotation
 from betahat.linalg.stacks import GroupProducts, GroupRoots, Stack
+from betahat.model.batch import Batch
 from betahat.model.covariances.meat import LEVERAGE_ONE, Meat
 from betahat.model.covariances.satterthwaite import ByCluster, Clusters
-from betahat.model.rows import Batch
 
 _SERIES_RADIUS = 0.05
 _HEAVY = 100.0

@@ -11,7 +11,8 @@ from betahat.linalg.factor import FAST_AMPLIFICATION
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.rotation import Rotation
 from betahat.linalg.solution import Solution
-from betahat.model.rows import Batch, Rows
+from betahat.model.batch import Batch
+from betahat.model.rows import Rows
 
 LEVERAGE_ONE = 1 - 1e-9
 # Staying sparse saves so much that it is worth three more digits, which leaves nine.

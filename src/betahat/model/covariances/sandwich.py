@@ -16,6 +16,7 @@ from betahat.errors import BetahatError, check_choice, check_count, warn
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import CrossProducts
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.covariances.clustered import (
     few_clusters,
     one_way,
@@ -27,7 +28,7 @@ from betahat.model.covariances.covariance import Covariance, SmallSample
 from betahat.model.covariances.cr2 import bias_reduced
 from betahat.model.covariances.meat import Meat, Scores, least_squares_scores, residual_room
 from betahat.model.covariances.serial import default_lags, newey_west
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.wording import counted, listing
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC")

@@ -9,8 +9,9 @@ from betahat.data.block import Labels
 from betahat.data.levels import spell, text_to_numbers
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import CrossProducts, Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.covariances.meat import Meat
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 _STEP = 2**13
 

@@ -13,11 +13,11 @@ from betahat.data.summaries import Gathered
 from betahat.errors import BetahatError
 from betahat.linalg.coded import mixed
 from betahat.linalg.matrix import CrossProducts, Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.covariances import serial
 from betahat.model.generalized import moments
 from betahat.model.generalized.correlation import Blocked, Correlation, Cross, Pass, Range
 from betahat.model.generalized.layout import Layout
-from betahat.model.rows import Batch
 from betahat.wording import amount, number
 
 _NOTABLE = 0.05  # a difference in correlation

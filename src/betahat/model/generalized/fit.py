@@ -14,11 +14,11 @@ from betahat.data.levels import UNSEEN
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.syntax import Node, column_node
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.generalized.known import Known
 from betahat.model.generalized.structure import Structure
 from betahat.model.generalized.whitening import WhitenedBatch
-from betahat.model.rows import Batch
 from betahat.model.saved import Saved, require
 from betahat.model.storage import fit_fields
 

@@ -31,7 +31,8 @@ from betahat.model.generalized.likelihood import (
 from betahat.model.generalized.power import variance_by_power
 from betahat.model.generalized.structure import Structure, asked_for
 from betahat.model.generalized.whitening import WhitenedRows, Whitening
-from betahat.model.lm import constant_direction, least_squares, with_caveats
+from betahat.model.least_squares import constant_direction, least_squares
+from betahat.model.lm import with_caveats
 from betahat.model.notes import with_warnings
 from betahat.model.prepare import expand_on, prepare
 from betahat.model.rows import Rows

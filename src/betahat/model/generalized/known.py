@@ -11,8 +11,8 @@ from betahat.data.summaries import Gathered
 from betahat.errors import BetahatError
 from betahat.linalg.coded import coded
 from betahat.linalg.matrix import Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.generalized.correlation import Correlation, Pass
-from betahat.model.rows import Batch
 
 _SYMMETRY = 1e-8
 _EQUAL = 1e-10

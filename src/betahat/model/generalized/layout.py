@@ -11,8 +11,9 @@ import numpy as np
 from betahat.arrays import Indices
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.frame import Census, Frame
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 
 class Layout(NamedTuple):

@@ -13,10 +13,11 @@ from betahat.arrays import Array, Indices
 from betahat.data.parallel import add, thread_map
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.generalized import moments
 from betahat.model.generalized.correlation import Blocked, Cross, Pass
 from betahat.model.generalized.whitening import Whitening
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 T = TypeVar("T")
 # The whitened cross-products as a function of u alone.

@@ -14,8 +14,9 @@ from betahat.data.parallel import add
 from betahat.formula.design import Design
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
+from betahat.model.batch import Batch
 from betahat.model.generalized.correlation import Correlation
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 
 T = TypeVar("T")
 
@@ -62,10 +63,6 @@ class Whitening(NamedTuple):
         return self.correlation.log_det(self.u) + 2 * float(np.sum(counts * logs))
 
 
-class _UnsharedError(Exception):
-    """A block was asked to whiten columns of which the other blocks have shared nothing."""
-
-
 class WhitenedBatch(Batch):
     """Rows in the input's order. Whitening leaves each in its place."""
 
@@ -74,14 +71,10 @@ class WhitenedBatch(Batch):
         self.whitening, self._shared_for = whitening, batch.matrix
 
     def whiten(self, matrix: Matrix) -> Matrix:
-        """Other columns than its own need every row at once, unless `Rows.seen_as` made them."""
+        """Under a correlation, other columns than its own must come by `Rows.seen_as`."""
         how, span = self.whitening, self.whitening.span(self)
-        equalized, shared = how.equalized(self, matrix), how.shared
-        if shared is not None and matrix is not self._shared_for:
-            if len(how.spans) > 1:
-                raise _UnsharedError
-            shared = how.correlation.share(lambda measure: measure(equalized, span))
-        return how.correlation.whiten(equalized, span, shared, how.u)
+        assert how.shared is None or matrix is self._shared_for
+        return how.correlation.whiten(how.equalized(self, matrix), span, how.shared, how.u)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,12 +94,7 @@ class WhitenedRows(Rows):
         return super().map(lambda batch: function(WhitenedBatch(batch, self.whitening)))
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T] = add) -> T:
-        try:
-            return super().reduce(lambda b: function(WhitenedBatch(b, self.whitening)), merge)
-        except _UnsharedError:
-            n = super().reduce(lambda batch: batch.n)  # this pass also notices a changed table
-        whole = self.batch(self.source.head(self.source.height or 0))
-        return function(WhitenedBatch(whole, self.whitening._replace(spans={0: slice(0, n)})))
+        return super().reduce(lambda batch: function(WhitenedBatch(batch, self.whitening)), merge)
 
     def first(self) -> Batch:
         if self.only or not self.whitening.spans:

@@ -20,10 +20,10 @@ from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.covariances.meat import square_root
 from betahat.model.instrumental.stages import Stages, triangulate
-from betahat.model.rows import Batch
 
 
 class Wald(NamedTuple):

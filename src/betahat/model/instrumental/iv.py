@@ -21,7 +21,8 @@ from betahat.model.instrumental.joint import Joint
 from betahat.model.instrumental.notes import remarks, weakness
 from betahat.model.instrumental.stages import Stages, second_covariance, second_stage
 from betahat.model.instrumental.terms import columns_in, listed_terms, overlooked, sort_terms
-from betahat.model.lm import constant_direction, least_squares, with_caveats
+from betahat.model.least_squares import constant_direction, least_squares
+from betahat.model.lm import with_caveats
 from betahat.model.notes import with_warnings
 from betahat.model.prepare import expand_on, prepare
 

@@ -14,7 +14,8 @@ from betahat.formula.design import Design
 from betahat.linalg.coded import by_row, summed
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
-from betahat.model.rows import Batch, Rows
+from betahat.model.batch import Batch
+from betahat.model.rows import Rows
 
 
 class Joint:

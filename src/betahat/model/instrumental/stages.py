@@ -17,11 +17,11 @@ from betahat.linalg.factor import Factor
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.covariances.meat import LEVERAGE_ONE, Scores
 from betahat.model.covariances.sandwich import Errors, estimate_covariance
 from betahat.model.instrumental.joint import Joint
-from betahat.model.rows import Batch
 from betahat.wording import counted, listing
 
 # A column of X̂ that keeps less than this share of the length it had in X is rounding error.

@@ -11,8 +11,8 @@ from betahat.arrays import Array
 from betahat.data.sampling import Lottery
 from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, Measures
 from betahat.errors import BetahatError
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import Figure, numbers
 from betahat.present.drawing.cloud import Cloud, shading

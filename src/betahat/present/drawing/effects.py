@@ -14,9 +14,10 @@ from betahat.data.source import as_names
 from betahat.errors import BetahatError
 from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import Grid
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.generalized.fit import GLSFit
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import COLOURS, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading

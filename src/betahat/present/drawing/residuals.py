@@ -12,8 +12,9 @@ from betahat.arrays import Array
 from betahat.data.sampling import Lottery, lots
 from betahat.diagnostics.deletion import Deletion, least_squares_rows
 from betahat.errors import BetahatError
+from betahat.model.batch import Batch
 from betahat.model.fit import Fit
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import BLUE, GREY, INK, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading

@@ -18,7 +18,7 @@ from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, Term, term_name
 from betahat.linalg.solution import Solution
 from betahat.model.covariances.clustered import few_clusters, twin_clusters
-from betahat.model.lm import least_squares
+from betahat.model.least_squares import least_squares
 from betahat.model.prepare import column_or_expression, expand_on, prepare, reading_notes
 from betahat.model.rows import Rows
 from betahat.questions.causal.modifiers import modifier_p_values

@@ -15,9 +15,10 @@ from betahat.errors import BetahatError, suggestion
 from betahat.formula.syntax import quote_name
 from betahat.formula.terms import Formula, Term
 from betahat.linalg.matrix import Matrix, stack
+from betahat.model.batch import Batch
 from betahat.model.frame import Census
 from betahat.model.prepare import expand_on, prepare
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.questions.causal.reformulate import columns_in, distinct, with_terms
 from betahat.wording import listing
 

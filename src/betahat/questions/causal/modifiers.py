@@ -19,10 +19,11 @@ from betahat.formula.terms import Term
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
+from betahat.model.batch import Batch
 from betahat.model.covariances.covariance import Covariance
 from betahat.model.covariances.meat import residual_room, square_root
-from betahat.model.lm import least_squares
-from betahat.model.rows import Batch, Rows
+from betahat.model.least_squares import least_squares
+from betahat.model.rows import Rows
 from betahat.questions.causal.reformulate import with_terms
 from betahat.questions.causal.submodels import Submodel
 from betahat.results import f_test

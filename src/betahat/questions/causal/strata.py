@@ -16,7 +16,8 @@ from betahat.formula.syntax import Node
 from betahat.linalg.groups import by_group
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.solution import Solution, solve
-from betahat.model.rows import Batch, Rows
+from betahat.model.batch import Batch
+from betahat.model.rows import Rows
 from betahat.questions.causal.submodels import (
     Joint,
     Stacked,

@@ -22,9 +22,10 @@ from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
+from betahat.model.batch import Batch
 from betahat.model.combination import Combinations
 from betahat.model.covariances.covariance import Covariance
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.results import Test, estimate_table, f_test
 
 _SINGULAR = 1e-10
@@ -117,7 +118,7 @@ def exposure_contrasts(rows: Rows, exposure: Sequence[Node], strata: str | None 
     settings = [(t.variables[0], j + t.skips[0]) for t in own for j in range(len(t.columns))]
 
     def measure(batch: Batch) -> list[GroupSums]:
-        weights = np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
+        weights = batch.weights
         codes = rows.group_codes(batch, strata) if strata else np.zeros(batch.n, np.intp)
         matrices = (_with_exposure(design, batch, exposure, each) for each in (None, *settings))
         return [GroupSums(matrix, weights, codes, count) for matrix in matrices]

@@ -15,10 +15,11 @@ from betahat.formula.evaluate import evaluate_numbers
 from betahat.formula.parser import parse
 from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.points import with_columns
+from betahat.model.batch import make_batch
 from betahat.model.fit import Fit
+from betahat.model.new_rows import new_rows
 from betahat.model.predict import Predictor
 from betahat.model.response import response_scale
-from betahat.model.rows import make_batch, new_rows
 
 _MOST_CELLS = 2**21
 

@@ -19,8 +19,9 @@ from betahat.display import Section
 from betahat.errors import BetahatError, warn
 from betahat.formula.design import Design
 from betahat.linalg.shift import Shift
+from betahat.model.batch import Batch
 from betahat.model.response import response_scale
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.results import Result
 from betahat.selection.penalized.solving import ErrorCurve, solve
 from betahat.selection.penalized.training import training

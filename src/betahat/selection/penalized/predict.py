@@ -15,9 +15,10 @@ from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.data.write import PathLike, check_not_input, written_note
 from betahat.errors import BetahatError
+from betahat.model.batch import Batch
 from betahat.model.predict import rows_to_predict, tabulate
 from betahat.model.response import choose_scale
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.results import Titled
 from betahat.selection.penalized.path import PenaltyPath, ranged_predictors
 from betahat.wording import amount

@@ -17,8 +17,9 @@ from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix, stack
 from betahat.linalg.reduced import stacked
 from betahat.linalg.standardized import Columns, CrossProblem, Problem, RowProblem, Scaling
+from betahat.model.batch import Batch
 from betahat.model.frame import Census
-from betahat.model.rows import Batch, Rows
+from betahat.model.rows import Rows
 from betahat.selection.folds import Folds, all_but_each, fold_products, per_fold
 
 _MOST_CELLS = 2**29
@@ -80,10 +81,6 @@ def _check_room(n: int, width: int) -> None:
         )
 
 
-def _weights(batch: Batch) -> Array:
-    return np.ones(batch.n) if batch.frame.weights is None else batch.frame.weights
-
-
 def _fold_numbers(batch: Batch, folds: Folds | None) -> Indices:
     return folds.of(batch)[0] if folds else np.zeros(batch.n, np.intp)
 
@@ -140,7 +137,7 @@ def _column_sums(rows: Rows, folds: Folds | None) -> tuple[Array, Array]:
     count = folds.count if folds else 1
 
     def measure(batch: Batch) -> tuple[GroupSums, Array]:
-        numbers, weights = _fold_numbers(batch, folds), _weights(batch)
+        numbers, weights = _fold_numbers(batch, folds), batch.weights
         totals = np.bincount(numbers, weights, count).astype(float)
         return GroupSums(batch.matrix, weights, numbers, count), totals
 
@@ -185,7 +182,7 @@ def from_factors(rows: Rows, folds: Folds | None, census: Census) -> Training:
 
 
 def _from_rows(rows: Rows, folds: Folds | None) -> Training:
-    parts = rows.map(lambda b: (b.matrix, _weights(b), _fold_numbers(b, folds), b.frame.census))
+    parts = rows.map(lambda b: (b.matrix, b.weights, _fold_numbers(b, folds), b.frame.census))
     matrices, block_weights, block_numbers, censuses = zip(*parts, strict=True)
     census = reduce(add, censuses)
     census.check_some_used()
