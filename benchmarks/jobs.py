@@ -277,7 +277,8 @@ FITTING = [
         "nlme lme",
         f"""
         d$s <- ns(d$x2, df = 3)  # lme would place the knots after dropping incomplete rows
-        m <- lme({MODEL.replace("ns(x2, df=3)", "s")}, d, ~ 1 | site, na.action = na.omit)
+        m <- lme({MODEL.replace("ns(x2, df=3)", "s")}, d, ~ 1 | site, na.action = na.omit,
+                 control = lmeControl(opt = 'optim'))
         coef(summary(m))[, 1:2]
         """,
         numbers=ESTIMATES,
