@@ -39,8 +39,10 @@ def assert_as_in_memory(source, data):
         found, expected = bh.lm(FORMULA, source, **options), bh.lm(FORMULA, data, **options)
         assert not found.rows.source.in_memory
         assert (list(found.coef), found.notes) == (list(expected.coef), expected.notes)
-        for name in ("estimate", "std_error"):
-            np.testing.assert_allclose(found.table[name], expected.table[name], rtol=1e-10)
+        np.testing.assert_allclose(found.table["std_error"], expected.table["std_error"], 1e-10)
+        # An estimate may be nearly zero by chance, so its unit is the standard error.
+        gaps = (found.table["estimate"] - expected.table["estimate"]) / found.table["std_error"]
+        assert np.nanmax(gaps.abs()) < 1e-11
     a, b = (fit.predict(keep="id").table.to_numpy() for fit in (found, expected))
     np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12)
 

@@ -227,6 +227,7 @@ def test_notes_say_when_the_choice_is_doubtful(ads):
 
 
 def test_a_path_that_does_not_converge_is_an_error(ads, monkeypatch):
+    monkeypatch.setattr(elastic.descent, "walk", lambda *given: False)
     monkeypatch.setattr(elastic.descent, "settle", lambda *given: 0)
     with pytest.raises(bh.BetahatError, match="optimality conditions"):
         bh.lasso(FORMULA, ads, lambdas=0.1, folds=None)
@@ -275,7 +276,8 @@ def test_ridge_without_a_penalty_shares_a_repeated_columns_effect(ads):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 33, 64, 101, 130])
-def test_banded_solutions_are_those_of_a_direct_solve_and_can_be_stopped(size):
+def test_banded_solutions_are_those_of_a_direct_solve_and_can_be_stopped(size, monkeypatch):
+    monkeypatch.setattr(ridge, "_MOST_AT_ONCE", 0)
     z, pauses = sample(2 * size, size)[0], []
     matrix, b, penalties = z.T @ z, z[0], np.array([10, 0.1, 0])
     expected = [np.linalg.solve(matrix + each * np.eye(size), b) for each in penalties]
@@ -410,3 +412,13 @@ def test_the_commands_fit_save_and_predict(command, marketing):
     assert "at 0.01" in command("ridge", *arguments, "--folds", "none")[1]
     status, _, error = command("ridge", *arguments[:-1], "-1")
     assert status == 2 and "negative" in error
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.3])
+def test_a_narrow_path_in_one_call_is_the_path_step_by_step(l1_ratio, monkeypatch):
+    data = table(*sample(60, 25))
+    walked = bh.elastic_net("y ~ .", data, l1_ratio=l1_ratio)
+    monkeypatch.setattr(elastic, "_MOST_WALKED", 0)
+    stepped = bh.elastic_net("y ~ .", data, l1_ratio=l1_ratio)
+    assert_allclose(walked.coefs, stepped.coefs, atol=1e-7)
+    assert_allclose(walked.table["cv_mse"], stepped.table["cv_mse"], rtol=1e-7)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import lru_cache, wraps
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,28 @@ from betahat.arrays import Indices
 from betahat.data.block import Kind, Labels
 from betahat.errors import BetahatError
 
+T = TypeVar("T")
+
+_FEW_LABELS = 200
+_NUMPY_KINDS = "fiubMm"
 _DAY = np.timedelta64(1, "D")
+
+
+def remembered(function: Callable[[pl.Series], T]) -> Callable[[pl.Series], T]:
+    """Keep a function's results on short lists of labels, which a loop of fits meets again.
+
+    Each text operation of Polars has a fixed cost near that of a whole small fit.
+    """
+
+    @lru_cache(maxsize=256)
+    def of_few(labels: tuple[str, ...]) -> T:
+        return function(pl.Series(labels, dtype=pl.String))
+
+    @wraps(function)
+    def of_any(labels: pl.Series) -> T:
+        return of_few(tuple(labels.to_list())) if len(labels) <= _FEW_LABELS else function(labels)
+
+    return of_any
 
 
 class Deferred:
@@ -40,10 +62,9 @@ def to_column(name: str, values: Any) -> Column:
     """Convert one column, without a copy where its numbers can be read in place."""
     if isinstance(values, pl.Series):
         return _from_polars(name, values)
-    dtype, from_pandas = getattr(values, "dtype", None), hasattr(values, "factorize")
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiubMm" and not _masked(values):
-        return _from_numpy(np.asarray(values.values if from_pandas else values))
-    if from_pandas:
+    if isinstance(values, np.ndarray) and values.dtype.kind in _NUMPY_KINDS and not _masked(values):
+        return _from_numpy(np.asarray(values))
+    if hasattr(values, "factorize"):
         return _from_pandas(name, values)
     return _from_polars(name, to_series(name, values))
 
@@ -74,10 +95,11 @@ def _from_polars(name: str, series: pl.Series) -> Column:
     if dtype in (pl.Date, pl.Datetime, pl.Duration):
         return Column(Deferred(series, _polars_days), "number" if dtype == pl.Duration else "date")
     if isinstance(dtype, pl.Enum):
-        return Column(_labels(_codes(series), dtype.categories, declared=True), "text")
+        return Column(_labels(enum_codes(series), dtype.categories, declared=True), "text")
     if dtype in (pl.String, pl.Categorical):
-        levels = series.unique().drop_nulls().cast(pl.String).sort()
-        return Column(_labels(_codes(series.cast(pl.Enum(levels))), levels), "text")
+        distinct = series.unique().cast(pl.String).sort()
+        levels = distinct.slice(distinct.null_count())
+        return Column(_labels(enum_codes(series.cast(pl.Enum(levels))), levels), "text")
     raise BetahatError(
         f"The column `{name}` holds values of type {dtype}, which cannot enter a model. "
         "Convert it to numbers, text or dates."
@@ -96,11 +118,15 @@ def _polars_days(series: pl.Series) -> NDArray[Any]:
     return _days(series.to_numpy())
 
 
-def _codes(series: pl.Series) -> Indices:
-    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+def enum_codes(series: pl.Series) -> Indices:
+    """The places of an Enum's values, with −1 for a missing one."""
+    codes = series.to_physical().cast(pl.Int32)
+    return (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy()
 
 
 def _from_pandas(name: str, series: Any) -> Column:
+    if isinstance(dtype := series.dtype, np.dtype) and dtype.kind in _NUMPY_KINDS:
+        return _from_numpy(np.asarray(getattr(series, "values", series)))
     array = getattr(series, "array", series)
     if series.dtype == "category":
         levels = pl.Series([_spell(level) for level in array.categories], dtype=pl.String)
@@ -113,10 +139,10 @@ def _from_pandas(name: str, series: Any) -> Column:
         codes, distinct = series.factorize()
     except TypeError:  # lists or dicts
         return _from_polars(name, to_series(name, series))
-    values, kind = _from_polars(name, to_series(name, distinct.tolist()))
-    whole = values[:]
-    if isinstance(whole, Labels):
-        return Column(Labels(np.append(whole.codes, -1)[codes], whole.levels), kind)
+    if (levels := to_series(name, distinct.tolist())).dtype == pl.String:
+        return Column(_labels(codes, levels), "text")
+    values, kind = _from_polars(name, levels)
+    whole = cast(NDArray[Any], values[:])
     return Column(np.append(whole, np.nan)[codes] if (codes < 0).any() else whole[codes], kind)
 
 
@@ -132,12 +158,19 @@ def _spell(value: Any) -> str:
 
 def _labels(codes: Indices, levels: pl.Series, declared: bool = False) -> Labels:
     """Labels in which spacing and Unicode form make no difference, and a blank is missing."""
+    if (merged := _merged(levels)) is None:
+        return Labels(codes, levels, declared)
+    return Labels(Labels(codes, levels).spread(merged.codes, -1), merged.levels, declared)
+
+
+@remembered
+def _merged(levels: pl.Series) -> Labels | None:
+    """Each label's place among the tidy ones, or None if they are tidy already."""
     tidy = tidy_text(levels)
     if tidy.equals(levels) and not (tidy == "").any():
-        return Labels(codes, levels, declared)
+        return None
     distinct = tidy.filter(tidy != "").unique(maintain_order=True)
-    moved = _codes(tidy.cast(pl.Enum(distinct), strict=False))
-    return Labels(Labels(codes, levels).spread(moved, -1), distinct, declared)
+    return Labels(enum_codes(tidy.cast(pl.Enum(distinct), strict=False)), distinct)
 
 
 def tidy_text(text: pl.Series) -> pl.Series:

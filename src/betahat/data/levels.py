@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from betahat.arrays import Array, Indices
 from betahat.data.block import Kind, Labels, Values
+from betahat.data.columns import enum_codes, remembered
 from betahat.errors import BetahatError
 
 UNSEEN = -1
@@ -73,7 +74,7 @@ class Levels:
 
     def reordered(self, order: Sequence[int] | Indices) -> Levels:
         places = np.asarray(order)
-        return Levels(self.values.gather(places), self.counts[places], self.kind)
+        return Levels(self.values[places], self.counts[places], self.kind)
 
     def codes(self, values: Values) -> Indices:
         """Each row's place among the levels, or `UNSEEN`."""
@@ -92,8 +93,7 @@ class Levels:
     def _places(self, text: pl.Series) -> Indices:
         if self.kind != "text":
             return self._number_codes(text_to_numbers(text, self.kind))
-        coded = text.cast(self._enum, strict=False).to_physical()
-        return coded.cast(pl.Int64).fill_null(UNSEEN).to_numpy()
+        return enum_codes(text.cast(self._enum, strict=False))
 
     @cached_property
     def _spellings(self) -> dict[float, str]:
@@ -210,8 +210,11 @@ def _count(values: NDArray[Any], rows: Indices | None = None) -> tuple[NDArray[A
 
 def _order(values: pl.Series) -> Indices:
     """Numbers by value, and text ignoring case, with lower case first in a tie."""
-    if values.dtype != pl.String:
-        return values.arg_sort().to_numpy()
+    return _text_order(values) if values.dtype == pl.String else np.argsort(values.to_numpy())
+
+
+@remembered
+def _text_order(values: pl.Series) -> Indices:
     keys = pl.DataFrame({"lower": values.str.to_lowercase(), "text": values})
     return keys.select(pl.arg_sort_by("lower", "text", descending=[False, True])).to_numpy()[:, 0]
 
@@ -228,10 +231,13 @@ def united(each: Sequence[Levels], moved: bool) -> Levels:
     return levels.reordered(_order(levels.values)) if in_order else levels
 
 
-def case_twins(levels: Levels) -> list[str]:
+def case_twins(levels: Levels) -> tuple[str, ...]:
     """The first levels that differ only in letter case, width or a final stop, if any do."""
-    if levels.kind != "text":
-        return []
-    lower = levels.values.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".,;")
+    return _twins(levels.values) if levels.kind == "text" else ()
+
+
+@remembered
+def _twins(labels: pl.Series) -> tuple[str, ...]:
+    lower = labels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".,;")
     repeated = lower.filter(lower.is_duplicated())
-    return levels.values.filter(lower == repeated[0]).to_list() if len(repeated) else []
+    return tuple(labels.filter(lower == repeated[0])) if len(repeated) else ()

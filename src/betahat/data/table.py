@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 # Up to this many cells (32 MB) are copied, so that later edits to the user's table do not matter.
 _MOST_COPIED = 2**22
+_FEW_CELLS = 2**14
+_FLOATS = {np.dtype(float)}
 
 
 class Table(Source):
@@ -41,14 +43,18 @@ class Table(Source):
 
     @classmethod
     def from_pandas(cls, frame: Any) -> Table:
-        frame = frame.copy(deep=False)
-        names = [str(name) for name in frame.columns.tolist()]
+        names, height = [str(name) for name in frame.columns.tolist()], len(frame)
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise BetahatError(f"More than one column is called `{twice}`. Rename them.")
+        if height * len(names) <= _FEW_CELLS and {*frame.dtypes.values} == _FLOATS:
+            # Making a Series of each column would take a third as long as a small fit.
+            columns = dict(zip(names, frame.to_numpy(copy=True).T, strict=True))
+            return cls(names, columns.__getitem__, height)
+        frame = frame.copy(deep=False)
         frame.columns = range(len(names))  # pandas finds a column by number several times faster
         places = {name: place for place, name in enumerate(names)}
-        return cls(names, partial(_numbered, frame, places), len(frame))
+        return cls(names, partial(_numbered, frame, places), height)
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[Any, Any]) -> Table:

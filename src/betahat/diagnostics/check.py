@@ -16,6 +16,7 @@ from scipy import special
 
 from betahat.diagnostics.curvature import Powers, Reset, missing_term
 from betahat.diagnostics.deletion import LARGE_COOKS_D, least_squares_rows
+from betahat.diagnostics.normality import shapiro_wilk
 from betahat.diagnostics.residuals import (
     Extreme,
     Sample,
@@ -204,12 +205,10 @@ def _order(fit: Fit, found: Survey, errors: Errors) -> Finding:
 
 
 def _normality(fit: Fit, sample: Sample) -> Finding:
-    from scipy.stats import shapiro
-
     residuals = sample.whitened.dot(fit.solution.theta) / -math.sqrt(fit.rss / fit.n)
     if np.ptp(residuals) < 1e-9:
         return Finding("shapiro_wilk", None, None, UNTESTED, "The residuals do not vary.")
-    statistic, p_value = map(float, shapiro(residuals))
+    statistic, p_value = shapiro_wilk(residuals)
     finding = Finding("shapiro_wilk", statistic, p_value)
     if not finding.clear:
         return finding

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,26 +29,76 @@ def orthogonal_polynomial(x: Array, learned: Sequence[float]) -> Array:
     return np.array(columns[2:])
 
 
-def b_spline(x: Array, knots: Sequence[float], degree: int) -> Array:
+def b_spline(x: Array, knots: tuple[float, ...], degree: int) -> Array:
     """The B-splines but the first. Beyond the boundary knots the end pieces carry on."""
-    return np.ascontiguousarray(_splines(knots, degree)(x).T[1:])
+    return _b_splines(knots, degree)(x)
 
 
-def natural_spline(x: Array, knots: Sequence[float]) -> Array:
+def natural_spline(x: Array, knots: tuple[float, ...]) -> Array:
     """Cubic splines without curvature at the boundary knots, and straight beyond them."""
-    splines, ends = _splines(knots, 3), np.array([knots[0], knots[-1]])
-    # The last columns of Q span the combinations that have no second derivative at the ends.
-    free = np.linalg.qr(splines(ends, 2)[:, 1:].T, mode="complete")[0][:, 2:]
-    inside = np.clip(x, *ends)
-    columns: Array = free.T @ splines(inside)[:, 1:].T
-    if (beyond := x - inside).any():
-        slopes = free.T @ splines(ends, 1)[:, 1:].T
-        columns += slopes[:, (beyond > 0).astype(int)] * beyond
-    return columns
+    return _natural_splines(knots)(x)
 
 
-def _splines(knots: Sequence[float], degree: int):  # type: ignore[no-untyped-def]
-    from scipy.interpolate import BSpline
+class _Piecewise(NamedTuple):
+    """Functions that are polynomials in u = (x − origin)/unit between the `breaks`.
 
-    padded = np.pad(knots, degree, mode="edge")
-    return BSpline(padded, np.eye(len(padded) - degree - 1), degree)
+    SciPy has these, but takes longer to import than most fits do, and evaluates on one thread.
+
+    Attributes:
+        coefficients: By power, function and piece.
+    """
+
+    breaks: Array
+    origins: Array
+    units: Array
+    coefficients: Array
+
+    def __call__(self, x: Array) -> Array:
+        piece = np.zeros(len(x), np.min_scalar_type(len(self.breaks)))
+        for edge in self.breaks:  # faster than a binary search, whose branches cannot be guessed
+            piece += x >= edge
+        piece = piece.astype(np.intp)
+        u = (x - self.origins.take(piece)) / self.units.take(piece)
+        values: Array = self.coefficients[-1].take(piece, axis=1)
+        for power in self.coefficients[-2::-1]:
+            values *= u
+            values += power.take(piece, axis=1)
+        return values
+
+
+@lru_cache(maxsize=32)
+def _b_splines(knots: tuple[float, ...], degree: int) -> _Piecewise:
+    """By de Boor's (1978) recurrence Bᵢ ← ωᵢBᵢ + (1 − ωᵢ₊₁)Bᵢ₊₁, with ωᵢ = (x − tᵢ)/(tᵢ₊ₖ − tᵢ)."""
+    t = np.array(knots[:1] * degree + knots + knots[-1:] * degree)
+    origins, units = np.array(knots[:-1]), np.diff(knots)
+    splines = np.zeros((degree + 1, len(t) - 1, len(units)))
+    splines[0] = np.eye(len(t) - 1, len(units), -degree)
+    for k in range(1, degree + 1):
+        spans = (t[k:] - t[:-k])[:, None]
+        spans[spans == 0] = np.inf
+        rising = splines * ((origins - t[:-k, None]) / spans)
+        rising[1:] += splines[:-1] * (units / spans)
+        splines = rising[:, :-1] + (splines - rising)[:, 1:]
+    return _Piecewise(origins[1:], origins, units, np.ascontiguousarray(splines[:, 1:]))
+
+
+@lru_cache(maxsize=32)
+def _natural_splines(knots: tuple[float, ...]) -> _Piecewise:
+    _, _, units, splines = _b_splines(knots, 3)
+    # At an end only three B-splines bend, in proportions set by the two nearest knots.
+    curvatures = np.zeros((2, splines.shape[1] + 1))
+    for row, (end, near, *further) in zip(curvatures, (knots, knots[::-1]), strict=True):
+        ratio = (near - end) / (further[0] - end) if further else 1
+        row[:3] = 1, -1 - ratio, ratio
+    # The last columns of Q span the combinations that have no curvature at either end.
+    constraints = np.column_stack([curvatures[0, 1:], curvatures[1, -2::-1]])
+    inside = np.linalg.qr(constraints, mode="complete")[0][:, 2:].T @ splines
+    before, after = np.zeros((2, *inside.shape[:2], 1))
+    before[:2] = inside[:2, :, :1]
+    after[:2, :, 0] = np.array([[1, 1, 1, 1], [0, 1, 2, 3]]) @ inside[:, :, -1]
+    return _Piecewise(
+        np.array(knots),
+        np.array([knots[0], *knots]),
+        np.array([units[0], *units, units[-1]]),
+        np.concatenate([before, inside, after], axis=2),
+    )

@@ -20,6 +20,12 @@ JITTER = 1e-12
 MOST_JOINING = 64
 # The multiplications after which a kernel returns, so that Ctrl-C is seen.
 WORK = 2e8
+# The optimality conditions hold to this share of the response's standard deviation, or to a
+# millionth of the penalty if that is less, unless rounding allows no better.
+_TOLERANCE = 1e-10
+_OF_PENALTY = 1e-6
+_ROUNDING = 2e-14
+_MOST_SETTLINGS = 10
 _DEPENDENT = 1e-9
 _MOST_ROUNDS = 50
 _FAST = {"reassoc", "contract"}
@@ -45,6 +51,19 @@ def restate(m: Array, state: Array, beta: Array, candidates: Indices) -> None:
     for j in candidates:
         if beta[j]:
             _subtract(state, beta[j], m[j])
+
+
+@compiled
+def allowance(beta: Array, l1: float, spread: float, largest: float) -> float:
+    """The breach of the conditions that is allowed, with the rounding error in Zᵀ(y − Zβ).
+
+    `spread` is ‖y‖, and `largest` is the largest diagonal entry of ZᵀZ.
+    """
+    size = 0.0
+    for value in beta:
+        size += abs(value)
+    rounding = _ROUNDING * (spread * math.sqrt(largest) + largest * size)
+    return min(_TOLERANCE * spread, _OF_PENALTY * l1) + rounding
 
 
 @compiled
@@ -97,6 +116,19 @@ def _forward(r: Array, size: int, b: Array) -> None:
     for i in range(size):
         b[i] /= r[i, i]
         _subtract(b[i + 1 : size], b[i], r[i, i + 1 : size])
+
+
+@compiled
+def _border(
+    m: Array, crossed: bool, r: Array, active: Indices, size: int, j: int, room: Array
+) -> float:
+    """Put column j beside the factor of `size` active ones, and give what they explain of it."""
+    for i in range(size):
+        room[i] = m[j, active[i]] if crossed else _dot(m[j], m[active[i]])
+    _forward(r, size, room)
+    for i in range(size):
+        r[i, size] = room[i]
+    return _dot(room[:size], room[:size])
 
 
 @compiled(fastmath=_FAST)
@@ -163,14 +195,9 @@ def settle(
                     break
                 j, sign = candidates[best], math.copysign(1.0, pulls[best])
                 pulls[best] = 0.0
-                for i in range(size):
-                    step[i] = m[j, active[i]] if crossed else _dot(m[j], m[active[i]])
-                _forward(r, size, step)
-                pivot = diagonal[j] + l2 - _dot(step[:size], step[:size])
+                pivot = diagonal[j] + l2 - _border(m, crossed, r, active, size, j, step)
                 if size > before and pivot < _DEPENDENT * diagonal[j]:
                     continue  # it can only replace a column, and that is done one at a time
-                for i in range(size):
-                    r[i, size] = step[i]
                 r[size, size] = math.sqrt((pivot if pivot > 0 else 0.0) + JITTER * diagonal[j])
                 active[size], start[size], signs[size], slope[size] = j, 0, sign, sign * (pull - l1)
                 size += 1
@@ -205,3 +232,41 @@ def settle(
         if turn and work > WORK:
             break
     return size
+
+
+@compiled
+def walk(
+    m: Array,
+    crossed: bool,
+    target: Array,
+    diagonal: Array,
+    spread: float,
+    largest: float,
+    l1s: Array,
+    l2s: Array,
+    columns: Indices,
+    betas: Array,
+) -> bool:
+    """`settle` at each penalty in turn, on all the `columns`. False if one did not settle."""
+    width = len(diagonal)
+    r, active, room = np.empty((width, width)), np.empty(width, np.intp), np.empty(width)
+    beta, state, size = np.zeros(width), target.copy(), 0
+    for place in range(len(l1s)):
+        l1, l2 = l1s[place], l2s[place]
+        for i in range(size if l2 else 0):
+            j = active[i]
+            pivot = diagonal[j] + l2 - _border(m, crossed, r, active, i, j, room)
+            r[i, i] = math.sqrt(max(pivot, 0.0) + JITTER * diagonal[j])
+        for _ in range(_MOST_SETTLINGS):
+            shared = m, crossed, state, beta, columns, l1, l2
+            size = settle(*shared, diagonal, allowance(beta, l1, spread, largest), r, active, size)
+            for k in range(len(state)):
+                state[k] = target[k]
+            restate(m, state, beta, columns)
+            if violation(*shared) <= allowance(beta, l1, spread, largest):
+                break
+        else:
+            return False
+        for k in range(width):
+            betas[place, k] = beta[k]
+    return True

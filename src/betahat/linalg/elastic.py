@@ -18,11 +18,7 @@ from betahat.arrays import Array, Indices, Mask
 from betahat.linalg import descent
 from betahat.linalg.standardized import Problem
 
-# The optimality conditions hold to this share of the response's standard deviation, or to a
-# millionth of the penalty if that is less, unless rounding allows no better.
-_TOLERANCE = 1e-10
-_OF_PENALTY = 1e-6
-_ROUNDING = 2e-14
+_NARROW, _NARROW_WITH_RIDGE, _MOST_WALKED = 400, 64, 1000
 _FEWEST_CANDIDATES = 128
 _MOST_STEPS = 200
 # Solving for the residual loses digits when l₂ is tiny. The active-set method then finishes.
@@ -49,8 +45,11 @@ def elastic_path(
         betas = problem.ridge(penalties, lambda: advance(0))
         advance(len(penalties))
         return betas
+    betas = np.empty((len(penalties), len(problem.diagonal)))
+    if _walked(problem, penalties * l1_ratio, penalties * (1 - l1_ratio), betas):
+        advance(len(penalties))
+        return betas
     solver = _Solver(problem, advance)
-    betas = np.empty((len(penalties), len(solver.beta)))
     for beta, penalty in zip(betas, penalties.tolist(), strict=True):
         if not solver.solve(penalty * l1_ratio, penalty * (1 - l1_ratio)):
             raise ConvergenceError(penalty)
@@ -59,11 +58,26 @@ def elastic_path(
     return betas
 
 
+def _sizes(problem: Problem) -> tuple[float, float]:
+    return float(problem.response) ** 0.5, float(problem.diagonal.max())
+
+
+def _walked(problem: Problem, l1s: Array, l2s: Array, betas: Array) -> bool:
+    """Fill in a narrow path by one call, since Python's part in each λ would be most of it."""
+    width = len(problem.diagonal)
+    narrow = width <= (_NARROW_WITH_RIDGE if l2s.any() else _NARROW)
+    if not (problem.crossed and narrow) or len(l1s) > _MOST_WALKED or l2s.any() != l2s.all():
+        return False
+    data = problem.matrix, problem.crossed, problem.target, problem.diagonal, *_sizes(problem)
+    return descent.walk(*data, l1s, l2s, np.arange(width), betas)
+
+
 class _Solver:
     """One path's coefficients, and what carries over from one λ to the next."""
 
     def __init__(self, problem: Problem, advance: Callable[[float], None]) -> None:
         self._problem, self._advance = problem, advance
+        self._sizes = _sizes(problem)
         self._start()
 
     def _start(self) -> None:
@@ -97,10 +111,7 @@ class _Solver:
         return found
 
     def _tolerance(self) -> float:
-        """The breach of the conditions that is allowed, with the rounding error in Zᵀ(y − Zβ)."""
-        spread, largest = self._problem.response**0.5, self._problem.diagonal.max()
-        rounding = _ROUNDING * (spread * largest**0.5 + largest * np.abs(self.beta).sum())
-        return float(min(_TOLERANCE * spread, _OF_PENALTY * self._l1) + rounding)
+        return descent.allowance(self.beta, self._l1, *self._sizes)
 
     def _solve_among(self, candidates: Indices) -> bool:
         """Meet the conditions on these columns, by the cheapest method that has not been spent."""

@@ -115,7 +115,7 @@ def foresee(pilot: Matrix, shift: Shift) -> Preconditioner | None:
     cross = pilot.cross().toarray()
     if not np.isfinite(cross).all() or _fast_factor(cross, shift, FAST_AMPLIFICATION):
         return None
-    found = _careful_factor(cross, lambda measure: measure(pilot), shift, FAST_AMPLIFICATION)[1]
+    _, found = _careful_factor(cross, lambda use: use(pilot), shift, sparing=True)
     return found if 0 < found.replaced.sum() <= _MOST_FORESEEN else None
 
 
@@ -150,12 +150,14 @@ def _careful_factor(
     cross: Array,
     blocks: Blocks,
     shift: Shift,
-    limit: float | Array,
+    limit: float | Array = FAST_AMPLIFICATION,
     start: tuple[Preconditioner, Array] | None = None,
+    sparing: bool = False,
 ) -> tuple[Array, Preconditioner]:
     """R from the factor of Z = MU, and the U that made Z well conditioned.
 
     `start` is a U to try first, with its ZᵀZ. If it will not do, the search starts from M.
+    `sparing` replaces one column in each pass, since that often mends the later ones too.
     """
     sizes = _original_sizes(cross, shift)
     identity = Preconditioner(np.eye(len(cross)), np.zeros(len(cross), bool))
@@ -175,6 +177,8 @@ def _careful_factor(
             return r.T, Preconditioner(u, replaced)
         if start:
             return _careful_factor(cross, blocks, shift, limit)
+        if sparing and replaced.sum() <= _MOST_FORESEEN:
+            doubtful[doubtful.argmax() + 1 :] = False
         to_residual = scaled.inverse[:, doubtful] / lengths[:, None]
         u[:, doubtful] = u @ (to_residual / to_residual[doubtful].diagonal())
         better = Preconditioner(u, replaced := replaced | doubtful)

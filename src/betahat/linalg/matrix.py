@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from betahat.arrays import Array, Indices
+from betahat.linalg.gram import gram
 
 T = TypeVar("T")
 Sparse = Any  # a scipy.sparse array, imported only by models that have one
@@ -53,9 +54,7 @@ class Matrix(NamedTuple):
 
     def cross(self) -> CrossProducts:
         """MᵀM."""
-        rows = np.ascontiguousarray(self.dense)  # or `dot` would copy a slice twice
-        # `@` keeps the GIL when its result is small, however long the sums. `np.dot` never does.
-        dense = np.dot(rows, rows.T)
+        dense = gram(self.dense)
         if self.sparse is None:
             return CrossProducts(dense)
         columns = self.sparse.T

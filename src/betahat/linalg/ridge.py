@@ -13,6 +13,8 @@ from betahat.arrays import Array
 # passes it if there is an intercept, whatever the columns.
 _MOST_CONDITION = 1e9
 _LEAST_SINGULAR = 1e-12
+# Beyond this size an eigendecomposition is slower than a band, and too long for Ctrl-C to wait.
+_MOST_AT_ONCE = 400
 _WIDEST_BAND = 64
 
 # Called often during long work. It may raise to stop it.
@@ -26,12 +28,22 @@ class IllConditionedError(ArithmeticError):
 def shifted_solutions(matrix: Array, b: Array, penalties: Array, pause: Pause) -> Array:
     """(M + λI)⁻¹b, a row for each λ, for cross-products M. It overwrites M.
 
-    With M = QBQᵀ for a narrow band B, each λ takes one banded Cholesky factorisation. A small
-    residual would not show that a solution is accurate, so the condition number is checked.
+    A small residual would not show that a solution is accurate, so the condition number is checked.
     """
     if not len(b):
         return np.empty((len(penalties), 0))
     least = matrix.trace() / _MOST_CONDITION  # the trace bounds the largest eigenvalue
+    if len(b) > _MOST_AT_ONCE:
+        return _by_band(matrix, b, penalties, least, pause)
+    pause()
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] + penalties.min() <= least:
+        raise IllConditionedError
+    return np.asarray(b @ vectors / np.add.outer(penalties, values) @ vectors.T)
+
+
+def _by_band(matrix: Array, b: Array, penalties: Array, least: float, pause: Pause) -> Array:
+    """With M = QBQᵀ for a narrow band B, each λ takes one banded Cholesky factorisation."""
     band, reflections = _to_band(matrix, pause)
 
     def factor(shift: float) -> Array:
@@ -54,11 +66,7 @@ def shifted_solutions(matrix: Array, b: Array, penalties: Array, pause: Pause) -
 
 
 def _to_band(matrix: Array, pause: Pause) -> tuple[Array, list[tuple[Array, Array]]]:
-    """The diagonals of B = QᵀMQ, and Q as a product of reflections I − VTVᵀ of the last rows.
-
-    An eigendecomposition would serve too, but it is one long call that Ctrl-C cannot stop, and
-    takes about twice the arithmetic.
-    """
+    """The diagonals of B = QᵀMQ, and Q as a product of reflections I − VTVᵀ of the last rows."""
     size = len(matrix)
     width = min(size // 32 + 1, _WIDEST_BAND)
     reflections = []

@@ -119,7 +119,8 @@ class Framing(NamedTuple):
         if census.incomplete and doubted is not None:
             # A row that is dropped anyway still counts against each column that it lacks.
             dropped = np.flatnonzero(~keep)
-            if not all(n in doubted or _complete(values[n.code][dropped]) for n in self.numeric):
+            trusted = [values[n.code].take(dropped) for n in self.numeric if n not in doubted]
+            if not _complete(np.array(trusted)):
                 return self.frame(block)
         used = None if census.used == block.size else np.flatnonzero(keep)
         if used is not None:

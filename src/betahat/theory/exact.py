@@ -32,11 +32,15 @@ class Linear:
         return self.world.mean - self.model.offset
 
     @cached_property
+    def targets(self) -> Array:
+        return self.world.targets(self.model)
+
+    @cached_property
     def expected(self) -> Array:
         """E β̂."""
         found = self.model.to_coefficients @ (self.a @ self.mean)
-        targets = self.world.targets(self.model)
-        return np.where(np.abs(found - targets) <= self.world.rounding(self.model), targets, found)
+        unbiased = np.abs(found - self.targets) <= self.world.rounding(self.model)
+        return np.where(unbiased, self.targets, found)
 
     @cached_property
     def _spread(self) -> Array:
@@ -61,7 +65,7 @@ class Linear:
     @property
     def variance(self) -> float:
         """The mean over the rows of Var ŷ."""
-        return float((self._spread**2).sum() / len(self.mean))
+        return float(np.vdot(self._spread, self._spread) / len(self.mean))
 
     @property
     def test_mse(self) -> float:
@@ -71,7 +75,7 @@ class Linear:
     @property
     def training_mse(self) -> float:
         """E RSS/n, which falls short of `test_mse` by 2·Σ Cov(ŷᵢ, yᵢ)/n (Efron 1986)."""
-        covariance = (self._spread * self.world.noise.spread(self.model.q)).sum()
+        covariance = np.vdot(self._spread, self.world.noise.spread(self.model.q))
         return self.test_mse - 2 * float(covariance) / len(self.mean)
 
 
@@ -82,6 +86,8 @@ def ols(world: World, model: Model) -> Linear:
 
 def gls(world: World, model: Model) -> Linear:
     """A = (QᵀΣ⁻¹Q)⁻¹QᵀΣ⁻¹, with the true Σ."""
+    if world.noise.spherical:
+        return ols(world, model)
     white, r = np.linalg.qr(world.noise.whiten(model.q).T)
     return Linear(world, model, world.noise.unspread(solve_triangular(r, white.T)))
 

@@ -97,7 +97,7 @@ def omitted_bias(
     ols, gls, places = exact.ols(world, fitted), exact.gls(world, fitted), world.omitted(fitted)
     k, rows = fitted.x.shape
     expected_s2 = ols.training_mse * rows / (rows - k)
-    targets = world.targets(fitted)
+    targets = ols.targets
     bias = ols.expected - targets
     columns: dict[str, Any] = {"term": fitted.names, "truth": targets, "expected": ols.expected}
     columns |= {"bias": bias, "sd": ols.sd, "rmse": np.hypot(bias, ols.sd)}

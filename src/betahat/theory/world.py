@@ -8,14 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.data.parallel import single_threaded_blas
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.terms import Formula, term_name, updated
 from betahat.linalg.solution import Solution, solve
 from betahat.model.rows import Rows
-from betahat.theory.noise import (
-    Groups,
-    Noise,
-)
+from betahat.theory.noise import Groups, Noise
 from betahat.wording import counted, listing
 
 _ROUNDING = 1e-9
@@ -40,11 +38,11 @@ class Model:
     @classmethod
     def of(cls, rows: Rows) -> Model:
         block, design = rows.gather(lambda batch: batch.matrix), rows.design
-        solution = solve(
-            block.cross().toarray(), block.n, lambda measure: measure(block), rows.shift
-        )
+        with single_threaded_blas():  # NumPy's and SciPy's pools would hold each other up
+            cross = block.cross().toarray()
+            solution = solve(cross, block.n, lambda measure: measure(block), rows.shift)
+            q = block.dot(solution.basis)
         columns = rows.shift.unshifted(block.toarray().T).T
-        q = block.dot(solution.basis)
         return cls(design.formula, design.names, columns[:-1], -columns[-1], q, solution)
 
     @cached_property
@@ -103,9 +101,11 @@ class World:
 
     def omitted(self, model: Model) -> list[int]:
         """The places of the true columns that a model does not span."""
-        x, outside = self.truth.x, np.linalg.norm(model.residuals(self.truth.x), axis=1)
+        named = set(model.names)
+        places = np.flatnonzero([name not in named for name in self.truth.names])
+        x = self.truth.x[places]
         rounding = _ROUNDING * x.std(axis=1) * len(x.T) ** 0.5 + 1e-14 * np.linalg.norm(x, axis=1)
-        return np.flatnonzero(outside > rounding).tolist()
+        return places[np.linalg.norm(model.residuals(x), axis=1) > rounding].tolist()
 
     def targets(self, model: Model) -> Array:
         """The true values of a model's coefficients: theirs once the omitted columns are added.

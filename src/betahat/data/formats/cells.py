@@ -7,6 +7,7 @@ whole and in pieces.
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -132,7 +133,7 @@ class Rule:
         if not self.numeric:
             return column
         column = column.cast(pl.Int64 if self.kind == "integer" else pl.Float64)
-        if self.kind == "number" and column.is_nan().any():
+        if self.kind == "number" and math.isnan(column.sum()):
             column = column.fill_nan(None)
         return options.without_codes(column)
 

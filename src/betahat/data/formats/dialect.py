@@ -42,12 +42,13 @@ def find_separator(lines: Sequence[str]) -> str:
     """The separator, judged by lines from the middle, away from titles and footnotes."""
     # What is inside quotes, and the width of a gap, say nothing of the separator.
     masked = re.sub(r'"[^"]*"', '"q"', "\n".join(lines)).replace("'", "").split("\n")
-    lines = [re.sub(" +", " ", line.strip(" ")) for line in masked if line.strip()]
+    lines = [line.strip(" ") for line in masked if line.strip()]
     margin = max((len(lines) - _SNIFFED_LINES) // 2, len(lines) // 3)
+    sample = re.sub(" +", " ", "\n".join(lines[margin : len(lines) - margin]))
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     try:
-        return sniffer.sniff("\n".join(lines[margin : len(lines) - margin]), _SEPARATORS).delimiter
+        return sniffer.sniff(sample, _SEPARATORS).delimiter
     except csv.Error:  # one column
         return ","
 
@@ -65,7 +66,7 @@ def split_rows(
     line = first
     try:
         for cells in reader:
-            yield Row(line, [cell.strip() for cell in cells])
+            yield Row(line, list(map(str.strip, cells)))
             line = first + reader.line_num
     except csv.Error:
         if file is not None:

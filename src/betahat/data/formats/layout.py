@@ -26,7 +26,8 @@ _TOTALS = re.compile(
     r"insgesamt|итого|合计|合計)(?:$|[ :(].*)|(?:mean|average|median|std\.? ?dev\.?):?",
     re.IGNORECASE,
 )
-_TRIMMINGS = {".": r"[$€£¥%,'’\s]", ",": r"[$€£¥%.'’\s]"}
+_SUBTOTAL = re.compile(r"(?:sub-?)?total\b", re.IGNORECASE)
+_TRIMMINGS = {mark: re.compile(rf"[$€£¥%{other}'’\s]") for mark, other in (".,", ",.")}
 _REMARK = re.compile(r"(?:sources?|notes?)\s*:|[#*†] |```|\(\d+ rows?\b", re.IGNORECASE)
 
 
@@ -239,7 +240,7 @@ def find_foot(
         asides.append(Aside(note + remedy, doubtful))
         filled.pop()
     for row in (rows[at] for at in filled if complete):
-        if any(re.match(r"(?i)(sub-?)?total\b", cell) for cell in row.cells[:3]):
+        if any(map(_SUBTOTAL.match, row.cells[:3])):
             note = f"The row {row.quoted} may hold totals, but is read as data."
             asides.append(Aside(f"{note} If it does, remove such rows or use `subset`.", True))
             break
@@ -269,7 +270,7 @@ def _is_sum(row: Row, above: Sequence[Row], layout: Layout) -> bool:
 def _value(cell: str, mark: str) -> float:
     """The cell's number under this decimal mark, less currency and grouping. Otherwise zero."""
     try:
-        value = float(re.sub(_TRIMMINGS[mark], "", cell).replace(",", "."))
+        value = float(_TRIMMINGS[mark].sub("", cell).replace(",", "."))
     except ValueError:
         return 0.0
     return value if math.isfinite(value) else 0.0
