@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -142,7 +142,12 @@ def estimate_table(
     # On a small fit, converting six arrays one by one would take a fifth of the whole time.
     cells, rows = pl.Series(np.concatenate(columns)), len(terms)
     named = [cells.slice(k * rows, rows).alias(name) for k, name in enumerate(ESTIMATE_COLUMNS)]
-    return pl.Series("term", terms, pl.String).to_frame().hstack(named)
+    return _term_column(tuple(terms)).hstack(named)
+
+
+@lru_cache(maxsize=16)
+def _term_column(terms: tuple[str, ...]) -> pl.DataFrame:
+    return pl.Series("term", terms, pl.String).to_frame()
 
 
 def plain(value: Any) -> Any:

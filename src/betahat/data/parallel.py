@@ -35,10 +35,16 @@ def _pool(threads: int, process: int) -> Any:
     """One pool for each process, because a forked child inherits no threads."""
     from concurrent.futures import ThreadPoolExecutor
 
-    # Once glibc has seen a large array freed, it keeps smaller ones for reuse. Until then, each
-    # block's arrays are fetched from the system afresh, which can cost more than the arithmetic.
-    np.empty(_REUSED_BYTES, np.uint8)
     return ThreadPoolExecutor(threads, _NAME)
+
+
+@cache
+def _reuse_memory() -> None:
+    """Once glibc has seen a large array freed, it keeps smaller ones for reuse.
+
+    Until then each block's arrays come from the system afresh, which costs more than their sums.
+    """
+    np.empty(_REUSED_BYTES, np.uint8)
 
 
 class _BlasLimit:
@@ -78,6 +84,7 @@ def thread_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     Only a few items are under way at once, which bounds memory and lets Ctrl-C through.
     """
     threads = thread_count()
+    _reuse_memory()
     with single_threaded_blas():
         if threads == 1 or threading.current_thread().name.startswith(_NAME):
             yield from map(function, items)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Up to this many cells (32 MB) are copied, so that later edits to the user's table do not matter.
 _MOST_COPIED = 2**22
-_FEW_CELLS = 2**14
+_FEW_ROWS, _FEW_COLUMNS = 2000, 12
 _FLOATS = {np.dtype(float)}
 
 
@@ -47,7 +47,8 @@ class Table(Source):
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise BetahatError(f"More than one column is called `{twice}`. Rename them.")
-        if height * len(names) <= _FEW_CELLS and {*frame.dtypes.values} == _FLOATS:
+        tiny = height <= _FEW_ROWS and len(names) <= _FEW_COLUMNS
+        if tiny and {*frame.dtypes.values} == _FLOATS:
             # Making a Series of each column would take a third as long as a small fit.
             columns = dict(zip(names, frame.to_numpy(copy=True).T, strict=True))
             return cls(names, columns.__getitem__, height)

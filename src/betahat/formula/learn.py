@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import accumulate, repeat
 
 import numpy as np
 
@@ -67,7 +68,8 @@ class _Triangle:
     """The R of some rows' QR factorisation. Two add by stacking."""
 
     def __init__(self, rows: Array) -> None:
-        self.r = np.linalg.qr(np.pad(rows, ((0, rows.shape[1]), (0, 0))), mode="r")
+        self.r = np.zeros((rows.shape[1],) * 2)
+        self.r[: len(rows)] = np.linalg.qr(rows, mode="r")
 
     def __add__(self, other: _Triangle) -> _Triangle:
         return _Triangle(np.vstack([self.r, other.r]))
@@ -76,9 +78,13 @@ class _Triangle:
 def _recurrence(call: Node, numbers: Numbers, centre: float, spread: float) -> Passes[list[float]]:
     """The three-term recurrence, from the factor of the powers (Golub and Welsch 1969)."""
     degree = functions.polynomial_form(call)[0]
-    triangle = yield lambda block: _Triangle(
-        np.vander((numbers(block) - centre) / spread, degree + 1, increasing=True)
-    )
+
+    def measure(block: Block) -> _Triangle:
+        u = (numbers(block) - centre) / spread
+        powers = accumulate(repeat(u, degree), np.multiply, initial=np.ones(len(u)))
+        return _Triangle(np.array(list(powers)).T)
+
+    triangle = yield measure
     r = triangle.r * np.sign(triangle.r.diagonal())[:, None]
     if (r.diagonal() <= 1e-10 * np.linalg.norm(r, axis=0)).any():
         raise call.span.error("There are too few distinct values for this degree. Lower it.")
