@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import enum
 import subprocess
 import sys
 
@@ -109,6 +110,35 @@ DAYS = pd.date_range("2024-01-01", periods=5)
 def test_items_of_other_libraries_keep_their_meaning(given, meant):
     found, expected = (bh.lm("y ~ x", {"y": Y, "x": x}).coef for x in (given, meant))
     assert found == pytest.approx(expected)
+
+
+Size = enum.Enum("Size", {"small": "small", "large": "large"}, type=str)
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype", "meant"),
+    [
+        ([1, "1", 2, "2"], object, ["1", "1", "2", "2"]),
+        ([1, "1", 2, "2"], "category", ["1", "1", "2", "2"]),
+        ([*Size, *Size], object, ["small", "large"] * 2),
+        ([*Size, None, Size.small], object, ["small", "large", None, "small"]),
+        ([0, 0, 3, 5], "Sparse[int]", [0, 0, 3, 5]),
+    ],
+)
+def test_unusual_pandas_columns_fit_as_their_values_do(given, dtype, meant):
+    y = np.random.default_rng(0).normal(size=12)
+    frame = pd.DataFrame({"y": y, "x": pd.Series(given * 3, dtype=dtype)})
+    expected = bh.lm("y ~ factor(x)", {"y": y, "x": meant * 3})
+    assert bh.lm("y ~ factor(x)", frame).coef == pytest.approx(expected.coef)
+
+
+def test_changing_a_table_in_place_leaves_other_results_alone():
+    data = {"y": [1.0, 3.0, 2.0, 5.0], "g": ["a", " a", "b", "b"]}
+    expected = bh.lm("y ~ g", data).table.to_dicts()
+    table = bh.lm("y ~ g", data).table
+    table[0, "term"] = "changed"
+    table.extend(table.clone()).drop_in_place("term")
+    assert bh.lm("y ~ g", data).table.to_dicts() == expected
 
 
 def test_a_pandas_column_of_lists_is_refused():

@@ -139,8 +139,8 @@ def _from_pandas(name: str, series: Any) -> Column:
         codes, distinct = series.factorize()
     except TypeError:  # lists or dicts
         return _from_polars(name, to_series(name, series))
-    if (levels := to_series(name, distinct.tolist())).dtype == pl.String:
-        return Column(_labels(codes, levels), "text")
+    if (levels := to_series(name, distinct.tolist())).dtype in (pl.String, pl.Enum):
+        return Column(_labels(codes, levels.cast(pl.String)), "text")
     values, kind = _from_polars(name, levels)
     whole = cast(NDArray[Any], values[:])
     return Column(np.append(whole, np.nan)[codes] if (codes < 0).any() else whole[codes], kind)
@@ -148,7 +148,7 @@ def _from_pandas(name: str, series: Any) -> Column:
 
 def _pandas_numbers(array: Any) -> NDArray[Any]:
     if array.dtype.kind in "iu" and not array.isna().any():
-        return np.asarray(array.to_numpy(dtype=array.dtype.numpy_dtype))
+        return np.asarray(array.to_numpy(dtype=f"{array.dtype.kind}8"))
     return np.asarray(array.to_numpy(dtype=float, na_value=np.nan))
 
 
@@ -165,11 +165,11 @@ def _labels(codes: Indices, levels: pl.Series, declared: bool = False) -> Labels
 
 @remembered
 def _merged(levels: pl.Series) -> Labels | None:
-    """Each label's place among the tidy ones, or None if they are tidy already."""
+    """Each label's place among the tidy ones, or None if they are tidy and distinct already."""
     tidy = tidy_text(levels)
-    if tidy.equals(levels) and not (tidy == "").any():
-        return None
     distinct = tidy.filter(tidy != "").unique(maintain_order=True)
+    if distinct.equals(levels):
+        return None
     return Labels(enum_codes(tidy.cast(pl.Enum(distinct), strict=False)), distinct)
 
 
