@@ -105,3 +105,11 @@ def test_each_pair_and_group_uses_its_own_complete_rows(block_rows):
     found, frame = bh.explore(data, by="g"), data.to_pandas()
     np.testing.assert_allclose(found.correlations[:, 1:], frame.corr(numeric_only=True))
     np.testing.assert_allclose(found.groups[:, 2:], frame.groupby("g").mean())
+
+
+def test_a_subset_may_use_a_mean(marketing, streamed):
+    chosen = marketing.filter(pl.col("TV") > pl.col("TV").mean())
+    for data in (marketing, streamed(marketing)):
+        found = bh.explore(data, columns="sales", subset="TV > mean(TV)")
+        assert found.n == len(chosen)
+        assert found.table["mean"][0] == pytest.approx(chosen["sales"].mean())

@@ -14,10 +14,11 @@ from betahat.data.block import Block, Kind, is_missing
 from betahat.data.levels import spell
 from betahat.data.opening import Data, as_source
 from betahat.data.source import ROW_NAMES, Source, as_names, block_size
-from betahat.data.summaries import Passes, drive, together
+from betahat.data.summaries import Passes, drive, run, together
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count
 from betahat.formula.evaluate import check_date_comparisons, evaluate_numbers
+from betahat.formula.learn import learn, learners
 from betahat.model.frame import condition
 from betahat.model.prepare import column_or_expression, columns_of
 from betahat.questions.exploring.joint import Groups, measure_jointly
@@ -154,7 +155,8 @@ class _Chosen:
         self, source: Source, names: list[str], subset: str | None, required: list[str]
     ) -> None:
         self._condition = None if subset is None else column_or_expression("subset", subset, source)
-        needed = [*required, *columns_of(filter(None, [self._condition]), source)]
+        conditions = [self._condition] if self._condition else []
+        needed = [*required, *columns_of(conditions, source)]
         self.names, self.unread = names, []
         try:
             self.source = source.select([*names, *needed])
@@ -163,7 +165,9 @@ class _Chosen:
             self.names = [name for name in names if name not in failures]
             self.unread = [f"Left out `{name}`. {error}" for name, error in failures.items()]
             self.source = source.select([*(self.names or names), *needed])
-        check_date_comparisons(filter(None, [self._condition]), self.source.kinds)
+        check_date_comparisons(conditions, self.source.kinds)
+        self._learned: dict[str, tuple[float, ...]] = {}
+        run(learn(learners(conditions), self._learned), self.source)
 
     def reduce(self, measure: Callable[[Block], T]) -> T:
         """A pass: the sum of `measure` over the blocks."""
@@ -174,7 +178,7 @@ class _Chosen:
     def _within(self, block: Block) -> Block:
         if self._condition is None:
             return block
-        kept = condition(self._condition, evaluate_numbers(self._condition, block, {}))
+        kept = condition(self._condition, evaluate_numbers(self._condition, block, self._learned))
         return Block(
             block.start, int(kept.sum()), {name: block.columns[name][kept] for name in self.names}
         )
