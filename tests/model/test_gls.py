@@ -256,6 +256,43 @@ def test_a_power_settles_where_newtons_steps_alone_would_swing():
     assert_allclose(fit.structure.power, 1, atol=0.05)
 
 
+def steep(seed, power):
+    """Means that span several powers of ten, and standard deviations that are a power of them."""
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 1.5, 300)
+    return {"x": x, "y": x + 0.05 * rng.normal(size=300) * x.max() * (x / x.max()) ** power}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_power_keeps_its_digits_when_the_variances_differ_vastly(seed):
+    data = steep(seed, 2)
+    fit = bh.gls("y ~ x", data, variance="power", method="ML")
+    logs = np.log(fit.fitted) - np.log(fit.fitted).mean()
+    squares = (fit.residuals / fit.fitted**fit.structure.power) ** 2
+    assert_allclose(np.average(logs, weights=squares), 0, atol=1e-6)  # the power's score
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_power_steps_back_from_where_the_correlation_cannot_be_fitted(seed):
+    fit = bh.gls("y ~ x", steep(seed, 1), variance="power", correlation="ar1")
+    assert_allclose(fit.structure.power, 1, atol=0.1)
+
+
+def test_a_power_that_overflows_blames_the_units_of_the_response():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 1.2, 500)
+    y = 1e15 * (x + 1e-3 * x**15 * rng.normal(size=500))
+    with pytest.raises(bh.BetahatError, match="Rescale the response"):
+        bh.gls("y ~ x", {"x": x, "y": y}, variance="power")
+
+
+@pytest.mark.parametrize("cov", ["CR1", "CR2"])
+def test_check_knows_that_the_groups_are_the_clusters(cov):
+    implied, named = (bh.gls("y ~ x", panel(), cov=cov, cluster=c, **AR) for c in (None, "g"))
+    assert bh.check(implied).to_dict() == bh.check(named).to_dict()
+    assert implied.update(group="arm", time=None).options["cluster"] == "arm"
+
+
 def test_variances_by_level_stream_and_a_correlation_refuses_to(streamed, block_rows):
     frame, options = panel(), {"variance": "arm", "weights": "w", "cluster": "g"}
     expected = bh.gls("y ~ x + site", frame, **options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -38,6 +38,14 @@ class GLSFit(Fit):
     structure: Structure = Structure()  # noqa: RUF009
     reml: bool = True
     diagonal: float | None = 1.0
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The options that it was fitted with. Under CR1 and CR2, `cluster` defaults to `group`."""
+        given = super().options
+        if given and self.covariance.name.startswith("CR") and not given["cluster"]:
+            return {**given, "cluster": given["group"]}
+        return given
 
     @property
     def _size(self) -> int:

@@ -20,9 +20,11 @@ from betahat.arrays import Array
 from betahat.data.levels import Levels
 from betahat.errors import BetahatError
 from betahat.linalg.solution import Solution
+from betahat.model.generalized.correlation import Correlation
 from betahat.model.generalized.minimize import minimize
 from betahat.model.generalized.products import CrossAt, Products
-from betahat.model.generalized.whitening import Whitening
+from betahat.model.generalized.whitening import WhitenedRows, Whitening
+from betahat.model.least_squares import least_squares
 from betahat.model.rows import Rows
 
 _TOLERANCE = 1e-13  # for each row
@@ -63,6 +65,15 @@ class Profile:
         self.correlation, self.width = whitening.correlation, len(ordinary.theta)
         self._n, self._reml, self._size = n, reml, n - reml * ordinary.rank
         self._kept = np.flatnonzero(ordinary.factor.independent)
+        self._rows, self._whitening = rows, whitening
+
+    def suited_to(self, scales: Array) -> Profile:
+        """The same less a constant, in columns that keep their digits under these rows' scales."""
+        weighting = Whitening(Correlation(), self._whitening.spans, scales=scales)
+        weighted = least_squares(WhitenedRows.of(self._rows, weighting))[0]
+        if not np.array_equal(np.flatnonzero(weighted.factor.independent), self._kept):
+            return self
+        return Profile(self._rows, weighted, self._n, self._whitening, reml=self._reml)
 
     def factor(self, cross: Array) -> Array | None:
         """R for the columns that are not aliased; None where the scales are too extreme."""

@@ -27,6 +27,10 @@ _NEAR = 0.2
 _ARRIVED = 1e-4
 # The relative change in the means.
 _SETTLED = 1e-7
+# Ranges of the rows' log standard deviations: one that puts rounding error into the deviance's
+# differences until the columns are made afresh, and one that no columns can bear.
+_UNSUITED, _WIDEST = 5.0, 50.0
+_MOST_DIGITS = 100
 
 
 class _Step(NamedTuple):
@@ -45,16 +49,21 @@ class _Step(NamedTuple):
 
 def variance_by_power(profile: Profile) -> Estimates:
     """The power, u and the means at which each agrees with the others."""
-    products = profile.products
-    means = products.means(np.eye(1, profile.width, profile.width - 1)[0])
-    u = profile.first_u(products.unscaled()) if profile.correlation.range else 0.0
+    means = profile.products.means(np.eye(1, profile.width, profile.width - 1)[0])
+    u = profile.first_u(profile.products.unscaled()) if profile.correlation.range else 0.0
     power, last, damping = 0.0, np.zeros(len(means)), 1.0
+    suited: Array | float = 0.0  # the log scales that the profile's columns were made for
     for _ in range(_MOST_REWEIGHTINGS):
-        if (step := _approach(profile, _log_sizes(means), u, power)) is None:
+        logs = _log_sizes(means)
+        if np.ptp(log_scales := power * logs) > _WIDEST:
             break
-        u, power, change = step.u, step.power, products.means(step.theta) - means
+        if np.ptp(log_scales - suited) > _UNSUITED:
+            profile, suited = profile.suited_to(np.exp(log_scales)), log_scales
+        if (step := _approach(profile, logs, u, power)) is None:
+            break
+        u, power, change = step.u, step.power, profile.products.means(step.theta) - means
         if step.length < _ARRIVED and np.abs(change / means).max() < _SETTLED:
-            return Estimates(u, np.abs(means) ** power, power, means)
+            return Estimates(u, _scales(means, power), power, means)
         if change @ last < -0.5 * (last @ last):  # it overshoots
             damping = max(damping / 2, 1 / 16)
         means, last = means + damping * change, change
@@ -69,12 +78,19 @@ def _approach(profile: Profile, logs: Array, u: float, power: float) -> _Step | 
     """Newton's method on the deviance, as far as its first short step; None if it runs away.
 
     The slopes' signs bracket the minimum, and a step across most of the bracket halves it instead.
+    So does one to a power that cannot be fitted.
     """
     reach = max(logs.max(), -logs.min())
     h, low, high = _DIFFERENCE / reach, -math.inf, math.inf
+    step = 0.0
     for _ in range(_MOST_STEPS):
         if (fits := _fits(profile, logs, u, power + h * np.array([-1, 0, 1]))) is None:
-            return None
+            if abs(step) * reach < _NEAR:
+                return None
+            low, high = (low, power) if step > 0 else (power, high)
+            step /= 2
+            power -= step
+            continue
         us, (below, here, above), thetas = fits
         slope, curvature = (above - below) / (2 * h), (above - 2 * here + below) / h**2
         low, high = (low, power) if slope > 0 else (power, high)
@@ -100,6 +116,18 @@ def _fits(profile: Profile, logs: Array, u: float, powers: Array) -> tuple[Array
             return None
         fits.append((u, profile.deviance_of(r, u), profile.theta(r)))
     return tuple(map(np.array, zip(*fits, strict=True)))
+
+
+def _scales(means: Array, power: float) -> Array:
+    """|μ|^power, if the fit can compute with it."""
+    with np.errstate(over="ignore"):
+        scales = np.abs(means) ** power
+    if not 10.0**-_MOST_DIGITS < scales.min() <= scales.max() < 10.0**_MOST_DIGITS:
+        raise BetahatError(
+            f"The power of the mean is {power:.3g}, which is too extreme to compute with in these "
+            "units. Rescale the response to be near 1, or leave `variance` out."
+        )
+    return np.asarray(scales)
 
 
 def _inverse_scales(logs: Array, power: float, span: slice) -> Array:
