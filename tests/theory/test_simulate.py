@@ -197,3 +197,11 @@ def test_exact_power_holds_on_few_degrees_of_freedom(n):
     expected = stats.ncf.sf(critical**2, 1, n - 2, shift**2)
     np.testing.assert_allclose(table["exact_power"], expected, atol=1e-6)
     np.testing.assert_allclose(table["exact_coverage"], 0.95, atol=1e-6)
+
+
+def test_a_column_that_only_shares_a_terms_name_does_not_stand_for_it():
+    x, other = np.random.default_rng(0).uniform(1, 2, (2, N))
+    data = {"x": x, "log(x)": other}
+    found = bh.omitted_bias("y ~ log(x)", data, coef=[1, 2], model="y ~ `log(x)`")
+    assert found.omitted == ("log(x)",)
+    assert_allclose(found.table["truth"], [1, 0], atol=1e-12)

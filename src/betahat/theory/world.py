@@ -101,9 +101,10 @@ class World:
 
     def omitted(self, model: Model) -> list[int]:
         """The places of the true columns that a model does not span."""
-        named = set(model.names)
-        places = np.flatnonzero([name not in named for name in self.truth.names])
-        x = self.truth.x[places]
+        named, true = dict(zip(model.names, model.x, strict=True)), self.truth
+        namesakes = (named.get(name, ()) for name in true.names)
+        places = np.flatnonzero(np.logical_not(list(map(np.array_equal, true.x, namesakes))))
+        x = true.x[places]
         rounding = _ROUNDING * x.std(axis=1) * len(x.T) ** 0.5 + 1e-14 * np.linalg.norm(x, axis=1)
         return places[np.linalg.norm(model.residuals(x), axis=1) > rounding].tolist()
 
