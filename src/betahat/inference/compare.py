@@ -109,7 +109,9 @@ def _title(heading: str, reduced: Fit, full: Fit) -> str:
 
 
 def _options(fit: Fit) -> dict[str, Any]:
-    return dict(fit.options) if fit.model == "gls" else {}
+    """Those that a GLS fit was given."""
+    given = fit.options if fit.model == "gls" else {}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _structure(fit: Fit) -> dict[str, Any]:
@@ -121,7 +123,7 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
     """Check that the errors' structures are nested, and say whether an F test will not do."""
     ours, theirs = _options(reduced), _options(full)
     shared = ("group", "time") if ours.get("correlation") else ()
-    same_v = np.array_equal(*(_dense(options.get("V")) for options in (ours, theirs)))
+    same_v = np.array_equal(ours.get("V", ()), theirs.get("V", ()))
     if not same_v or any(ours.get(k) != theirs.get(k) for k in (*_structure(reduced), *shared)):
         raise BetahatError(
             "The fits are not nested: their errors have different structures. Give both the same "
@@ -135,10 +137,6 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
             )
         return False
     return bool(_structure(full))
-
-
-def _dense(matrix: Any) -> Any:
-    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
 def _likelihood_ratio(reduced: Fit, full: Fit, notes: tuple[str, ...]) -> Test:

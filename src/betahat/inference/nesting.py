@@ -13,7 +13,7 @@ from betahat.arrays import EPSILON, Array, Mask
 from betahat.errors import BetahatError
 from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
-from betahat.linalg.matrix import Matrix, stack
+from betahat.linalg.matrix import Matrix
 from betahat.model.batch import Batch
 from betahat.model.fit import Fit
 from betahat.model.rows import Rows
@@ -173,11 +173,4 @@ def _first_part(fit: Fit) -> _Part:
 
 def _parts(fit: Fit) -> Generator[_Part]:
     rows = fit.require_rows("`compare`")
-    part = partial(_Part.of, rows, weighted=bool(fit.weights))
-    if fit.model != "gls":
-        yield from rows.map(part)
-        return
-    parts = list(rows.map(part))  # these come group by group, so put them back in order
-    marks = np.concatenate([each.marks for each in parts], axis=1)
-    order = np.argsort(marks[2])
-    yield _Part(stack([each.matrix for each in parts]).take(order), marks[:, order])
+    yield from rows.map(partial(_Part.of, rows, weighted=bool(fit.weights)))
