@@ -158,3 +158,33 @@ def test_the_first_rows_spare_a_pass_and_cannot_mislead(kind, passes, block_rows
     np.testing.assert_allclose(table["estimate"], beta, rtol=1e-10)
     np.testing.assert_allclose(table["std_error"], errors, rtol=1e-10)
     assert len(made) == passes
+
+
+@pytest.mark.filterwarnings("ignore:`x1` has no estimate")
+@pytest.mark.parametrize(("gap", "growth"), [(1e-9, 1e8), (1e-11, 1e2), (1e-11, 1e6)])
+@pytest.mark.parametrize("throughout", [True, False])
+def test_large_multiples_in_the_first_rows_do_not_hide_the_residuals(
+    gap, growth, throughout, block_rows
+):
+    n = 140_000
+    u, v, w, e = np.random.default_rng(0).normal(size=(4, n))
+    a = np.geomspace(1, growth, n) * u
+    columns = [a, a * (1 + gap * v * (throughout | (np.arange(n) < 1024))), w]
+    foreseen = fit_columns(columns, 1000 * w + e)
+    block_rows(n)
+    plain = fit_columns(columns, 1000 * w + e)
+    assert not foreseen.solution.perfect
+    assert foreseen.aliased == plain.aliased
+    assert foreseen.rss == pytest.approx(plain.rss, rel=1e-9)
+
+
+@pytest.mark.parametrize(("intercept", "count", "sharpness"), [(0, 4, 21), (1, 13, 40)])
+def test_columns_may_underflow_in_the_first_rows(intercept, count, sharpness, block_rows):
+    """As bumps do, far from their centres, in a sorted table."""
+    block_rows(2000)
+    t = np.linspace(0, 1, 10_000)
+    bumps = np.exp(-(((t - np.linspace(0, 1, count)[::-1, None]) * sharpness) ** 2))
+    y = bumps.sum(axis=0) + np.random.default_rng(0).normal(size=len(t))
+    fit = bh.lm(f"y ~ {intercept} + .", {"y": y} | {f"x{j}": x for j, x in enumerate(bumps)})
+    x = np.vstack([np.ones((intercept, len(t))), bumps]).T
+    np.testing.assert_allclose(fit.table["estimate"], np.linalg.lstsq(x, y)[0], rtol=1e-8)

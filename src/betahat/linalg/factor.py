@@ -24,9 +24,13 @@ FAST_AMPLIFICATION = 100.0
 _LEAST_PIVOT = 1e-6
 _RANK_TOLERANCE = 100 * EPSILON
 _MOST_OFFSET = _LEAST_PIVOT / _RANK_TOLERANCE
+# Products underflow below this. A whole column is never so short, but its first rows can be.
+_LEAST_LENGTH = 1e-130
 _MOST_PASSES = 30
 # The first rows of a sorted table can mislead, so little is staked on them.
 _MOST_FORESEEN = 4
+_MOST_MULTIPLE = 1e30
+_MOST_EXTRA_NOISE = 100.0
 _MOST_CELLS = 2**21
 
 
@@ -116,12 +120,13 @@ def foresee(pilot: Matrix, shift: Shift) -> Preconditioner | None:
     if not np.isfinite(cross).all() or _fast_factor(cross, shift, FAST_AMPLIFICATION):
         return None
     _, found = _careful_factor(cross, lambda use: use(pilot), shift, sparing=True)
-    return found if 0 < found.replaced.sum() <= _MOST_FORESEEN else None
+    modest = np.abs(found.u).max() < _MOST_MULTIPLE  # or it could overflow on the later rows
+    return found if modest and 0 < found.replaced.sum() <= _MOST_FORESEEN else None
 
 
 def _fast_factor(cross: Array, shift: Shift, limit: float | Array) -> Factor | None:
     r, failed = lapack.dpotrf(cross)
-    if failed:
+    if failed or r.diagonal().min() < _LEAST_LENGTH:
         return None
     inverse, squares = _inverse(r), cross.diagonal()
     # Rounding can hide a dependence only where the offsets dwarf the variation.
@@ -165,16 +170,17 @@ def _careful_factor(
     aliased = np.zeros(len(cross), bool)
     for _ in range(_MOST_PASSES):
         lengths = np.sqrt(of_z.diagonal())
-        aliased |= lengths == 0
-        lengths[lengths == 0] = 1
+        aliased |= lengths < _LEAST_LENGTH
+        lengths[lengths < _LEAST_LENGTH] = 1
         noise = _noise(sizes, shift, u) / lengths
         least = np.where(aliased, np.inf, np.maximum(noise, _LEAST_PIVOT))
         scaled = Factor.of(skipping_cholesky(of_z / lengths / lengths[:, None], least))
         aliased |= ~scaled.independent & (noise >= _LEAST_PIVOT)
         doubtful = ~aliased & (~scaled.independent | (scaled.amplification > limit))
         if not doubtful.any():
-            r = solve_triangular(u, (scaled.r * lengths).T, trans="T", unit_diagonal=True)
-            return r.T, Preconditioner(u, replaced)
+            r = solve_triangular(u, (scaled.r * lengths).T, trans="T", unit_diagonal=True).T
+            if not start or _is_apt(u, Factor.of(r), sizes, shift):
+                return r, Preconditioner(u, replaced)
         if start:
             return _careful_factor(cross, blocks, shift, limit)
         if sparing and replaced.sum() <= _MOST_FORESEEN:
@@ -184,6 +190,12 @@ def _careful_factor(
         better = Preconditioner(u, replaced := replaced | doubtful)
         of_z = better.cross(cross, blocks(better.measure))
     raise np.linalg.LinAlgError("The factorisation did not settle.")
+
+
+def _is_apt(u: Array, factor: Factor, sizes: Array, shift: Shift) -> bool:
+    """Whether U rounds little more than all the rows' own residuals. More could hide one."""
+    needed = _noise(sizes, shift, factor.inverse / factor.inverse.diagonal())
+    return bool((_noise(sizes, shift, u) <= _MOST_EXTRA_NOISE * needed).all())
 
 
 def skipping_cholesky(cross: Array, least: Array) -> Array:
