@@ -30,7 +30,8 @@ _LONG_BLOCKS, _PILOT_ROWS_A_COLUMN = 4, 8
 def least_squares(rows: Rows) -> tuple[Solution, Census]:
     """The solution, in one pass unless the columns are ill conditioned."""
     try:
-        return _least_squares(rows)
+        with rows.between_passes():
+            return _least_squares(rows)
     except MemoryError:
         k = len(rows.design.names)
         raise BetahatError(

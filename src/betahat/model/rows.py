@@ -14,7 +14,7 @@ import numpy as np
 from betahat.arrays import Array, Indices, frozen
 from betahat.data.block import Block
 from betahat.data.levels import Levels
-from betahat.data.parallel import add
+from betahat.data.parallel import add, single_threaded_blas
 from betahat.data.source import PILOT_ROWS, Source, block_size
 from betahat.errors import BetahatError
 from betahat.formula.design import Design
@@ -25,6 +25,8 @@ from betahat.model.batch import Batch, make_batch, response_of
 from betahat.model.frame import Framing
 
 T = TypeVar("T")
+
+_NARROW = 300
 
 
 class Memory:
@@ -103,6 +105,14 @@ class Rows:
         if self.only is not None:
             return function(self.only)
         return self.source.reduce(functools.partial(self._apply, function), self.size, merge)
+
+    def between_passes(self) -> contextlib.AbstractContextManager[None]:
+        """A context for the small algebra around passes, in which BLAS keeps to one thread.
+
+        Once woken, its other threads would spin through the next pass and take cores from it.
+        """
+        narrow = self.only is None and len(self.design.names) <= _NARROW
+        return single_threaded_blas() if narrow else contextlib.nullcontext()
 
     def first(self) -> Batch:
         """The first few rows."""

@@ -100,7 +100,7 @@ class MultivariateNormal(Result):
         if points.shape[-1] != len(self.mean):
             raise BetahatError(f"A point needs {len(self.mean)} values, not {points.shape[-1]}.")
         z = solve_triangular(self.root, (points - self.mean).reshape(-1, self.rank).T, lower=True)
-        return (z.T.reshape(points.shape) ** 2).sum(axis=-1)
+        return np.einsum("ij,ij->j", z, z).reshape(points.shape[:-1])[()]
 
     def log_density(self, y: Any) -> Any:
         """The log of `density`, which does not underflow."""
@@ -113,8 +113,8 @@ class MultivariateNormal(Result):
 
     def draw(self, n: int = 1, *, seed: int = 0) -> pl.DataFrame:
         """A table of `n` independent draws, with a column for each component."""
-        draws = self.mean + self._standard(check_count("n", n), seed) @ self.root.T
-        return pl.DataFrame(dict(zip(self.names, draws.T, strict=True)))
+        draws = self.mean[:, None] + self.root @ self._standard(check_count("n", n), seed).T
+        return pl.DataFrame(dict(zip(self.names, draws, strict=True)))
 
     def linear(self, a: Any, b: Any = 0, names: Sequence[str] | None = None) -> MultivariateNormal:
         """AY + b ~ N(Aμ + b, AΣAᵀ). A flat `a` is one combination."""

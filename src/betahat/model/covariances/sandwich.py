@@ -103,20 +103,21 @@ def estimate_covariance(
     if errors.kind == "classical" or not df or not solution.rank:
         sigma = (solution.rss / df) ** 0.5 if df else np.nan
         return Covariance("classical", "classical", df, sigma), notes
-    meat = Meat(rows, solution, n, scores or least_squares_scores(solution))
-    if errors.kind == "HAC":
-        errors.check_source(rows.source)
-        covariance = _serial(meat, errors.lags, errors.time)
-    elif errors.kind == "CR2":
-        covariance = _bias_reduced(meat, errors.clusters[0])
-    elif errors.kind == "CR1":
-        covariance, clipped = _clustered(meat, errors.clusters)
-        notes += clipped
-        if scores is None:
-            remedy = ' cov="CR2" corrects for that.' if len(errors.clusters) == 1 else ""
-            notes += [note + remedy for note in few_clusters(covariance.df)]
-    else:
-        covariance = _heteroskedastic(meat, errors.kind)
+    with rows.between_passes():
+        meat = Meat(rows, solution, n, scores or least_squares_scores(solution))
+        if errors.kind == "HAC":
+            errors.check_source(rows.source)
+            covariance = _serial(meat, errors.lags, errors.time)
+        elif errors.kind == "CR2":
+            covariance = _bias_reduced(meat, errors.clusters[0])
+        elif errors.kind == "CR1":
+            covariance, clipped = _clustered(meat, errors.clusters)
+            notes += clipped
+            if scores is None:
+                remedy = ' cov="CR2" corrects for that.' if len(errors.clusters) == 1 else ""
+                notes += [note + remedy for note in few_clusters(covariance.df)]
+        else:
+            covariance = _heteroskedastic(meat, errors.kind)
     if errors.clusters and _vanishes(covariance, meat):
         warn(_NO_VARIATION)
         return replace(covariance, undefined=np.eye(solution.rank)), [_NO_VARIATION]
