@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from betahat.arrays import Array, Indices
+from betahat.linalg.coded import by_row
 from betahat.linalg.matrix import Matrix
 
 _MOST_CANCELLED = 1e5
@@ -34,8 +35,8 @@ class RowLengths:
             return lengths if self._b is self._whole else self._directly(block)
         if block.n:
             # A design gives every row the same number of entries: one for each coded term.
-            places = block.sparse.indices.reshape(block.n, -1).T
-            entries = block.sparse.data.reshape(block.n, -1).T
+            entries, places = by_row(block.sparse)
+            entries, places = entries.T, places.T
             for place, entry in zip(places, entries, strict=True):
                 lengths += entry * np.einsum("ij,ij->j", self._within[place, places], entries)
             if len(places) > 1:
@@ -46,8 +47,6 @@ class RowLengths:
         return lengths
 
     def _directly(self, block: Matrix) -> Array:
-        lengths, step = np.empty(block.n), max(_MOST_CELLS // max(self._whole.shape[1], 1), 1)
-        for start in range(0, block.n, step):
-            product = block.take(slice(start, start + step)).dot(self._whole)
-            lengths[start : start + step] = np.einsum("ij,ij->j", product, product)
-        return lengths
+        step = max(_MOST_CELLS // max(self._whole.shape[1], 1), 1)
+        products = (rows.dot(self._whole) for rows in block.slices(step))
+        return np.concatenate([np.einsum("ij,ij->j", product, product) for product in products])

@@ -81,6 +81,11 @@ class Solution(NamedTuple):
         return columns if self.rank == len(self.beta) else columns[:, self.kept]
 
     @property
+    def loadings(self) -> Array:
+        """A row for each coefficient of X: it takes coordinates in the basis to that one."""
+        return self.shift.coefficients(self.basis)[:-1]
+
+    @property
     def coordinates(self) -> Array:
         """QᵀM̃: every column in that basis. The last, Qᵀỹ, holds the effects."""
         rows = self.factor.r[:-1]
@@ -148,7 +153,7 @@ def _error_bound(solution: Solution) -> Array:
     |δβ| ≤ ε(‖X⁺‖ Σ|θₖ|‖mₖ‖ + ‖e‖·|(XᵀX)⁻¹|‖x‖), row by row, for the residuals e.
     """
     lengths = np.linalg.norm(solution.factor.r, axis=0)
-    loadings = solution.shift.coefficients(solution.basis)[:-1]
+    loadings = solution.loadings
     direct = np.linalg.norm(loadings, axis=1) * (lengths @ np.abs(solution.theta))
     through_residuals = solution.rss**0.5 * (np.abs(loadings @ solution.basis.T) @ lengths)
     return np.asarray(EPSILON * (direct + through_residuals))

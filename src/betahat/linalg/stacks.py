@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
+from betahat.linalg.coded import coded
 from betahat.linalg.groups import by_group, group_order
 from betahat.linalg.matrix import Matrix, stack
 
@@ -43,11 +44,8 @@ class Stack(NamedTuple):
         flat = values.reshape(len(values) * values.shape[1], -1)
         if self.places is None:
             return Matrix(flat.T)
-        from scipy.sparse import csr_array
-
         places = np.repeat(self.places[:, dense:], values.shape[1], axis=0)
-        starts = np.arange(len(flat) + 1) * places.shape[1]
-        sparse = csr_array((flat[:, dense:].flatten(), places.ravel(), starts), (len(flat), width))
+        sparse = coded(flat[:, dense:].copy(), places, width)
         sparse.eliminate_zeros()
         return Matrix(flat[:, :dense].T, np.arange(dense), sparse)
 

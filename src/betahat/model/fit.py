@@ -91,7 +91,7 @@ class Fit(Result):
     def coefficients(self) -> Combinations:
         """The coefficients as linear functions. An aliased one counts as not estimable."""
         solution = self.solution
-        loadings, kept = solution.shift.coefficients(solution.basis)[:-1], solution.kept
+        loadings, kept = solution.loadings, solution.kept
         return Combinations(np.where(kept, solution.beta, np.nan), loadings, kept, self.covariance)
 
     def combine(self, rows: Array) -> Combinations:

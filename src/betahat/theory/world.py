@@ -48,7 +48,7 @@ class Model:
     @cached_property
     def to_coefficients(self) -> Array:
         """The matrix that takes coordinates in Q to coefficients."""
-        return self.solution.shift.coefficients(self.solution.basis)[:-1]
+        return self.solution.loadings
 
     def residuals(self, values: Array) -> Array:
         """What X leaves of each row of `values`."""

@@ -176,7 +176,7 @@ def _clustered(meat: Meat, names: tuple[str, ...]) -> tuple[Covariance, list[str
         total = one_way(meat, names[0])
     else:
         total = two_way(meat, names)
-        loadings = solution.shift.coefficients(solution.basis)[:-1][solution.kept]
+        loadings = solution.loadings[solution.kept]
         if (clipped := without_negative_part(total, loadings)) is not None:
             total = clipped
             notes.append(CLIPPED)

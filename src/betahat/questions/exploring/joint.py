@@ -12,6 +12,7 @@ from betahat.arrays import Array, Indices, Mask
 from betahat.data.block import Block
 from betahat.data.levels import Levels
 from betahat.data.sampling import Lottery, lots
+from betahat.linalg.gram import gram
 from betahat.questions.headings import unused
 
 SAMPLE_ROWS = 2000
@@ -71,7 +72,7 @@ def measure_jointly(
 
 def _pair_sums(x: Array, gaps: Mask) -> Array:
     """n, Σxⱼ, Σxⱼ² and Σxⱼxₖ over the rows that have both j and k. `x` is zero in its gaps."""
-    cross = np.dot(x, x.T)
+    cross = gram(x)
     whole = (x.shape[1], x.sum(axis=1)[:, None], cross.diagonal()[:, None], cross)
     sums = np.array(np.broadcast_arrays(*whole))
     # A column without gaps leaves the other of its pair every row.
