@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from betahat.data.saved import Saved, read_document, require
+from betahat.data.saved import Saved, check_field, read_document
 from betahat.data.write import PathLike
 from betahat.fit.fit import Fit
 
@@ -29,10 +29,10 @@ def load(path: PathLike) -> Any:
     """
 
     def build(saved: Saved) -> Any:
-        require((model := saved.get("model", str)) in _MODULES, "model")
+        check_field((model := saved.get("model", str)) in _MODULES, "model")
         built = importlib.import_module(_MODULES[model]).from_saved(saved)
         if isinstance(built, Fit):  # its kind, as well as its formula, decides what is smeared
-            require(built.link.accepts(len(built.support.smearing)), "smearing")
+            check_field(built.link.accepts(len(built.support.smearing)), "smearing")
         return built
 
     return read_document(path, build)

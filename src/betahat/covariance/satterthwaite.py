@@ -22,7 +22,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.covariance.variability import Bounded, Tabulated, Variability
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.linalg.matrix import stack
 from betahat.linalg.stacks import STACK_CELLS, Stack, square_roots
 
@@ -264,13 +264,13 @@ def variability_from_saved(saved: Saved, rank: int) -> Variability:
         rows = part.array("rows", None, None, None if "places" in part else width)
         count, height, columns = rows.shape
         places = part.array("places", count, columns).astype(np.intp) if "places" in part else None
-        require(rows.size and 0 <= dense <= columns, "rows")
-        require(
+        check_field(rows.size and 0 <= dense <= columns, "rows")
+        check_field(
             dense == width if places is None else 0 <= places.min() <= places.max() < width,
             "places",
         )
         adjustment = part.array("adjustment", count, height, height)
         stacked = Stack(np.arange(count), rows, places)
         clusters.append(Clusters(stacked, adjustment, part.get("heavy", bool)))
-    require(clusters, "clusters")
+    check_field(clusters, "clusters")
     return ByCluster(mean, lift, saved.array("kernel", width, width), dense, tuple(clusters))

@@ -6,7 +6,7 @@ from betahat.covariance.covariance import Covariance, SmallSample
 from betahat.covariance.estimated import KenwardRoger, Satterthwaite
 from betahat.covariance.satterthwaite import variability_from_saved
 from betahat.covariance.widened import with_safer
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.linalg.solution import Solution
 
 
@@ -17,7 +17,7 @@ def covariance_from_saved(saved: Saved, solution: Solution) -> Covariance:
         saved.array(name, k, None) if name in saved else None for name in ("root", "undefined")
     )
     df, scale = saved.number("df", finite=False), saved.number("scale", finite=False)
-    require(df >= 0 and not scale < 0, "covariance")
+    check_field(df >= 0 and not scale < 0, "covariance")
     names = saved.get("name", str), saved.get("description", str)
     parts = (*names, int(df) if df.is_integer() else df, scale, root, undefined)
     if "sensitivities" in saved:
@@ -30,7 +30,7 @@ def covariance_from_saved(saved: Saved, solution: Solution) -> Covariance:
     between = saved.number("between") if "between" in saved else 0.0
     found = Covariance(*parts, between=between)
     if "variability" in saved:
-        require(root is not None, "covariance")
+        check_field(root is not None, "covariance")
         found = SmallSample(
             *parts,
             between=between,

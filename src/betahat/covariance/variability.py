@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from betahat.arrays import Array, Indices
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.errors import warn
 from betahat.linalg.stacks import STACK_CELLS
 from betahat.notes import Note
@@ -131,6 +131,6 @@ class Bounded:
 
         coefficients, overall = rows("coefficients"), saved.number("overall")
         exact = saved.array("exact", len(coefficients)) if len(coefficients) else np.empty(0)
-        require((exact > 0).all() and overall >= 0, "variability")
+        check_field((exact > 0).all() and overall >= 0, "variability")
         bound = saved.array("bound", *mean.shape)
         return cls(mean, bound, coefficients, exact, rows("untested"), overall)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from betahat.arrays import Array, Indices
 from betahat.data.block import Kind, Labels, Values
 from betahat.data.columns import as_doubles, enum_codes, remembered
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.errors import BetahatError
 
 UNSEEN = -1
@@ -268,7 +268,7 @@ def levels_to_saved(levels: Levels) -> dict[str, Any]:
 
 
 def kind_from_saved(saved: Saved, name: str) -> Kind:
-    require((kind := saved.get(name, str)) in get_args(Kind), name)
+    check_field((kind := saved.get(name, str)) in get_args(Kind), name)
     return cast(Kind, kind)
 
 
@@ -284,5 +284,5 @@ def levels_from_saved(saved: Saved, least: int = 2) -> Levels:
             if whole
             else numbers
         )
-    require(values.n_unique() == len(values) >= least, "levels")
+    check_field(values.n_unique() == len(values) >= least, "levels")
     return Levels(values, saved.array("counts", len(values)).astype(np.int64), kind)

@@ -81,7 +81,7 @@ class Saved:
         fits = len(shape) == values.ndim and all(
             length in (None, found) for length, found in zip(shape, values.shape, strict=True)
         )
-        require(fits and (not finite or np.isfinite(values).all()), name)
+        check_field(fits and (not finite or np.isfinite(values).all()), name)
         return frozen(values)
 
 
@@ -93,7 +93,8 @@ def _note(item: Any) -> Note:
     return Note(code, text, Advice(*remedy))
 
 
-def require(condition: Any, name: str) -> None:
+def check_field(condition: Any, name: str) -> None:
+    """Refuse a saved file as damaged unless its field `name` meets the condition."""
     if not condition:
         raise DamageError(f"`{name}` does not agree with the rest")
 
@@ -136,9 +137,9 @@ def read_document(path: PathLike, build: Callable[[Saved], T]) -> T:
         ) from None
     try:
         document = Saved(json.loads(content))
-        require(document.get("format", str) == FORMAT, "format")
+        check_field(document.get("format", str) == FORMAT, "format")
         if (version := document.get("version", int)) <= VERSION:
-            require(version >= 1, "version")
+            check_field(version >= 1, "version")
             with np.errstate(all="ignore"):
                 return build(document)
     except (DamageError, ValueError, RecursionError, OverflowError) as error:

@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.data.levels import levels_from_saved, levels_to_saved
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.design.demeaning import MOST_EXACT, Demeaning, effects_leverage, effects_on
 from betahat.design.effects import EffectLevels
@@ -184,12 +184,12 @@ def _system_to_saved(system: Absorption | None) -> dict[str, Any] | None:
 def absorbed_from_saved(saved: Saved, design: Design) -> Absorbed:
     """The inverse of `Absorbed.to_saved`."""
     parts, width = saved.parts("effects"), len(design.names) + 1
-    require(len(parts) == len(design.formula.absorbed), "effects")
+    check_field(len(parts) == len(design.formula.absorbed), "effects")
     effects, coefficients, null = [], [], []
     for effect, part in zip(design.formula.absorbed, parts, strict=True):
         levels = tuple(levels_from_saved(each, least=1) for each in part.parts("levels"))
         cells = levels_from_saved(part.part("cells"), least=1) if len(levels) > 1 else None
-        require(len(levels) == len(effect.columns), "levels")
+        check_field(len(levels) == len(effect.columns), "levels")
         count, slopes = len(cells or levels[0]), len(effect.slopes)
         origins = part.array("origins", slopes, count) if slopes else np.empty((0, 0))
         effects.append(EffectLevels(effect, levels, cells, origins, design.learned))
@@ -197,7 +197,7 @@ def absorbed_from_saved(saved: Saved, design: Design) -> Absorbed:
         null.append(part.array("null", count, 1 + slopes, 1))
     dependence = saved.array("dependence", width, width) if "dependence" in saved else None
     system = _system_from_saved(saved.part("system"), effects) if "system" in saved else None
-    require((parameters := saved.get("parameters", int)) >= 0, "parameters")
+    check_field((parameters := saved.get("parameters", int)) >= 0, "parameters")
     sizes = saved.array("squares", width), saved.number("weight")
     return Absorbed(tuple(effects), coefficients, dependence, parameters, *sizes, system, null)
 
@@ -208,8 +208,8 @@ def _system_from_saved(saved: Saved, effects: Sequence[EffectLevels]) -> Absorpt
     from betahat.linalg.absorption import Absorption
 
     pairs, links = list(combinations(range(len(effects)), 2)), {}
-    require(len(saved.parts("own")) == len(effects), "own")
-    require(len(saved.parts("links")) == len(pairs), "links")
+    check_field(len(saved.parts("own")) == len(effects), "own")
+    check_field(len(saved.parts("links")) == len(pairs), "links")
     own = [
         part.array("products", len(each.levels), each.width, each.width)
         for each, part in zip(effects, saved.parts("own"), strict=True)
@@ -217,6 +217,6 @@ def _system_from_saved(saved: Saved, effects: Sequence[EffectLevels]) -> Absorpt
     for pair, part in zip(pairs, saved.parts("links"), strict=True):
         values, shape = part.array("values", None), [own[f][..., 0].size for f in pair]
         places = np.array([part.array(name, len(values)) for name in ("rows", "columns")], np.intp)
-        require(places.min() >= 0 and (places.max(axis=1) < shape).all(), "links")
+        check_field(places.min() >= 0 and (places.max(axis=1) < shape).all(), "links")
         links[pair] = sparse.csr_array((values, tuple(places)), shape)
     return Absorption(own, links)

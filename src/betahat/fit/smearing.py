@@ -14,7 +14,7 @@ from scipy import special
 
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.fit.links import Link
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
@@ -144,8 +144,8 @@ def normal_smearing(link: Link, means: tuple[float, ...], solution: Solution, n:
 def smearing_from_saved(saved: Saved, terms: int, solution: Solution) -> Smearing:
     """The inverse of `Smearing._asdict`."""
     means = saved.array("means", None, terms, finite=False)
-    require(0 < (count := len(means)) <= MOST_GROUPS, "smearing")
-    require(abs(correlation := saved.number("correlation")) <= 1, "correlation")
+    check_field(0 < (count := len(means)) <= MOST_GROUPS, "smearing")
+    check_field(abs(correlation := saved.number("correlation")) <= 1, "correlation")
     return Smearing(
         means,
         saved.array("errors", count, terms, terms, finite=False),

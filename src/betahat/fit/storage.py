@@ -9,7 +9,7 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.covariance.storage import covariance_from_saved
 from betahat.data.levels import kind_from_saved, levels_from_saved, levels_to_saved
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.lagged import TIME_STEP
 from betahat.design.weights import PRECISION, WEIGHT_TYPES
 from betahat.fit.absorbed import absorbed_from_saved
@@ -61,18 +61,18 @@ def fit_fields(saved: Saved) -> dict[str, Any]:
     design = design_from_saved(saved.part("design"))
     solution = _solution(saved, design)
     n, level = saved.get("n", int), saved.number("level")
-    require(max(solution.rank, 1) <= n < 2**63, "n")
+    check_field(max(solution.rank, 1) <= n < 2**63, "n")
     absorbed = None
     if design.formula.absorbed:
         absorbed = absorbed_from_saved(saved.part("absorbed"), design)
-        require(solution.rank + absorbed.parameters <= n, "absorbed")
-    require(0 < level < 1, "level")
-    require(method := saved.get("method", str), "method")
-    require("constant" not in saved or solution.rank, "constant")
+        check_field(solution.rank + absorbed.parameters <= n, "absorbed")
+    check_field(0 < level < 1, "level")
+    check_field(method := saved.get("method", str), "method")
+    check_field("constant" not in saved or solution.rank, "constant")
     weight_type = saved.get("weight_type", str) if "weight_type" in saved else PRECISION.name
-    require(weight_type in WEIGHT_TYPES, "weight_type")
+    check_field(weight_type in WEIGHT_TYPES, "weight_type")
     mean_weight = saved.number("mean_weight") if "mean_weight" in saved else 1.0
-    require(mean_weight > 0, "mean_weight")
+    check_field(mean_weight > 0, "mean_weight")
     return {
         "design": design,
         "solution": solution,
@@ -104,7 +104,7 @@ def _solution(saved: Saved, design: Design) -> Solution:
     r: Array = np.zeros((width, width))
     r[np.triu_indices(width)] = triangle
     factor = Factor.of(r)
-    require((r.diagonal() >= 0).all() and np.isfinite(factor.amplification).all(), "factor")
+    check_field((r.diagonal() >= 0).all() and np.isfinite(factor.amplification).all(), "factor")
     shift = Solution.of(factor, Shift.of(saved.array("shift", width), design.anchor)).shift
     theta, beta = saved.array("theta", width), saved.array("coefficients", width - 1)
     solution = Solution(factor, shift, theta, beta, saved.number("rss"))
@@ -117,17 +117,17 @@ def _check_agreement(solution: Solution) -> None:
     (r, _), shift, theta, beta, rss = solution
     sizes = np.abs(theta) + np.abs(shift.anchor) * (np.abs(shift.by) @ np.abs(theta))
     gaps = np.abs(shift.coefficients(theta)[:-1] - beta)
-    require((gaps <= _AGREEMENT * sizes[:-1]).all(), "coefficients")
+    check_field((gaps <= _AGREEMENT * sizes[:-1]).all(), "coefficients")
     scale = np.linalg.norm(r, axis=0) @ np.abs(theta)
-    require(theta[-1] == -1 and (np.abs(r[:-1] @ theta) <= _AGREEMENT * scale).all(), "factor")
-    require(
+    check_field(theta[-1] == -1 and (np.abs(r[:-1] @ theta) <= _AGREEMENT * scale).all(), "factor")
+    check_field(
         rss >= 0 and (solution.perfect or np.isclose(r[-1, -1] ** 2, rss, _AGREEMENT, 0)), "rss"
     )
 
 
 def support_from_saved(saved: Saved, design: Design) -> Support:
     part = saved.part("extents")
-    require(set(part.names()) <= set(design.settable), "extents")
+    check_field(set(part.names()) <= set(design.settable), "extents")
     extents = {name: Extent(*part.array(name, 4, finite=False).tolist()) for name in part.names()}
     smearing = saved.array("smearing", None, finite=False)
     return Support(extents, saved.number("leverage"), tuple(smearing.tolist()))
@@ -157,14 +157,14 @@ def design_from_saved(
 ) -> Design:
     """`observed` says whether its formula has a response."""
     codes = [Saved({"terms": term}).texts("terms") for term in saved.get("terms", list)]
-    require(all(codes), "terms")
+    check_field(all(codes), "terms")
     response = parse(saved.get("response", str)) if observed else None
     offsets = tuple(map(parse, saved.texts("offsets")))
     terms = tuple(tuple(map(parse, term)) for term in codes)
     bars = [
         random_term(parse(code)) for code in (saved.texts("random") if "random" in saved else ())
     ]
-    require(all(bars), "random")
+    check_field(all(bars), "random")
     random = tuple(filter(None, bars))
     formula = Formula(response, terms, saved.get("intercept", bool), offsets, random=random)
     if "absorbed" in saved and (effects := " + ".join(saved.texts("absorbed"))):
@@ -177,26 +177,26 @@ def design_from_saved(
     kinds = {
         name: kind_from_saved(saved.part("kinds"), name) for name in saved.part("kinds").names()
     }
-    require(all(name in kinds for node in nodes for name in node.columns()), "kinds")
+    check_field(all(name in kinds for node in nodes for name in node.columns()), "kinds")
     part = saved.part("learned")
     learned = {code: tuple(part.array(code, None).tolist()) for code in part.names()}
     for code in saved.part("codings").names() if "codings" in saved else ():
         learned[code] = _coding(saved.part("codings").part(code))
     timelines = [code for code in learned if code.startswith(TIME_STEP)]
-    require(timelines or not lags_in(nodes), "learned")
-    require(all(part.array(code, 2)[0] > 0 for code in timelines), "learned")
+    check_field(timelines or not lags_in(nodes), "learned")
+    check_field(all(part.array(code, 2)[0] > 0 for code in timelines), "learned")
     for call in learners(nodes):
         values = part.array(call.code, learned_length(call))
         ordered = (np.diff(values) >= 0).all() and values[0] < values[1] and values[-2] < values[-1]
-        require(call.value not in functions.SPLINES or ordered, "learned")
+        check_field(call.value not in functions.SPLINES or ordered, "learned")
     factors = [node.code for node in formula.variables if is_categorical(node, kinds)]
     levels = {code: levels_from_saved(saved.part("levels").part(code)) for code in factors}
     design = Design(formula, kinds, learned, levels, most_columns)
-    require(design.names == saved.texts("columns"), "columns")
+    check_field(design.names == saved.texts("columns"), "columns")
     return design
 
 
 def _coding(saved: Saved) -> Coding:
     labels, codes = saved.texts("labels"), saved.array("codes", None)
-    require(len(codes) in (0, len(labels)), "codings")
+    check_field(len(codes) in (0, len(labels)), "codings")
     return Coding(labels, tuple(codes.tolist()))

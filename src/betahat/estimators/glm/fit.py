@@ -14,7 +14,7 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.covariance.scores import Scores
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch, Transform
 from betahat.design.binomial import event_label
 from betahat.design.demeaning import Demeaning
@@ -405,17 +405,17 @@ def from_saved(saved: Saved) -> GLMFit:
     fields = fit_fields(saved)
     model = model_from_saved(saved, fields["design"].response)
     if isinstance(model.family, NegativeBinomial):
-        require((theta := saved.number("negbin_theta", finite=False)) > 0, "negbin_theta")
+        check_field((theta := saved.number("negbin_theta", finite=False)) > 0, "negbin_theta")
         model = model._replace(family=NegativeBinomial(theta=theta))
     limits = saved.array("limits", len(fields["design"].names), finite=False)
-    require(not limits[np.isfinite(limits)].any(), "limits")
+    check_field(not limits[np.isfinite(limits)].any(), "limits")
     solution, cone = fields["solution"], None
     if limits.any():
-        require((infinite := (limits != 0) & ~solution.kept).any(), "limits")
+        check_field((infinite := (limits != 0) & ~solution.kept).any(), "limits")
         edges = saved.array("cone", int(infinite.sum()), len(solution.theta))
         cone = Cone.of(edges, solution, infinite)
     fields |= {name: saved.number(name, finite=False) for name in _NUMBERS}
-    require(fields["deviance"] >= 0 and fields["pearson"] >= 0, "deviance")
+    check_field(fields["deviance"] >= 0 and fields["pearson"] >= 0, "deviance")
     return GLMFit(
         **fields,
         model=model,

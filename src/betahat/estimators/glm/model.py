@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.estimators.glm.families import FAMILIES, Family
@@ -152,7 +152,7 @@ class Model(NamedTuple):
 
 def model_from_saved(saved: Saved, response: str) -> Model:
     name, link = saved.get("family", str), saved.get("link", str)
-    require(name in FAMILIES and link in FAMILIES[name].links, "family")
+    check_field(name in FAMILIES and link in FAMILIES[name].links, "family")
     return Model(FAMILIES[name], generalized_link(link, response))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.data.levels import UNSEEN
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.data.source import as_names
 from betahat.design.batch import Batch
 from betahat.errors import BetahatError, suggestion
@@ -147,6 +147,8 @@ class GLSFit(LeastSquaresFit):
 def from_saved(saved: Saved) -> GLSFit:
     structure = Structure.from_saved(saved.part("structure"))
     diagonal = saved.number("diagonal") if "diagonal" in saved else None
-    require(diagonal > 0 if diagonal is not None else structure.correlation == "known", "diagonal")
+    check_field(
+        diagonal > 0 if diagonal is not None else structure.correlation == "known", "diagonal"
+    )
     reml = saved.get("reml", bool)
     return GLSFit(**fit_fields(saved), structure=structure, reml=reml, diagonal=diagonal)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from betahat.data.levels import Levels, levels_from_saved, levels_to_saved
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.errors import BetahatError, check_choice
 from betahat.notes import option
 from betahat.wording import amount, listing, number
@@ -85,9 +85,11 @@ class Structure(NamedTuple):
         rho, power = (saved.number(name) if name in saved else None for name in ("rho", "power"))
         levels = levels_from_saved(saved.part("levels")) if variance else None
         scales = tuple(saved.array("scales", len(levels or ())).tolist())
-        require(correlation in (None, "known", *CORRELATIONS), "correlation")
-        require(abs(rho or 0) <= 1 and (rho is not None) == (correlation in CORRELATIONS), "rho")
-        require(all(scale > 0 for scale in scales), "scales")
+        check_field(correlation in (None, "known", *CORRELATIONS), "correlation")
+        check_field(
+            abs(rho or 0) <= 1 and (rho is not None) == (correlation in CORRELATIONS), "rho"
+        )
+        check_field(all(scale > 0 for scale in scales), "scales")
         step = saved.get("step", str) if "step" in saved else None
         return cls(correlation, group, time, variance, rho, power, levels, scales, step)
 

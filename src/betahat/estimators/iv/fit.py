@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.display import Section
 from betahat.estimators.iv.anderson_rubin import Intervals, anderson_rubin
 from betahat.estimators.iv.checks import agreement, strength
@@ -17,8 +17,14 @@ from betahat.estimators.iv.notes import remarks, weakness
 from betahat.estimators.iv.stages import Stages
 from betahat.estimators.linear import LinearFit
 from betahat.estimators.ols.fit import LeastSquaresFit
-from betahat.fit import capabilities
-from betahat.fit.capabilities import Unavailable
+from betahat.fit.capabilities import (
+    NO_LEAST_SQUARES,
+    NO_LIKELIHOOD,
+    NO_REFIT,
+    NO_ROWS,
+    Unavailable,
+    require,
+)
 from betahat.fit.diagnosis import Diagnosis
 from betahat.fit.storage import fit_fields
 from betahat.notes import Note, option
@@ -62,11 +68,11 @@ class IVFit(LinearFit):
 
     @property
     def likelihood(self) -> Unavailable:
-        return capabilities.NO_LIKELIHOOD.because("an instrumental-variables fit has no likelihood")
+        return NO_LIKELIHOOD.because("an instrumental-variables fit has no likelihood")
 
     @property
     def refit(self) -> Unavailable:
-        return capabilities.NO_REFIT.because(
+        return NO_REFIT.because(
             "an instrumental-variables fit would need its first stage repeated, and does not aim "
             "at the least prediction error",
             "For robust errors give `iv` "
@@ -78,7 +84,7 @@ class IVFit(LinearFit):
 
     @property
     def least_squares(self) -> Unavailable:
-        return capabilities.NO_LEAST_SQUARES.because(
+        return NO_LEAST_SQUARES.because(
             "an instrumental-variables fit does not minimise its sum of squares",
             "See the fit's `diagnostics`, or fit its first stage with `lm`.",
         )
@@ -101,7 +107,7 @@ class IVFit(LinearFit):
     def first_stage(self) -> dict[str, LeastSquaresFit]:
         """The regression of each endogenous column on the instruments and the other terms."""
         if self.stages is None or self.recipe is None:
-            return capabilities.require(capabilities.NO_ROWS, "`first_stage`")
+            return require(NO_ROWS, "`first_stage`")
         return first_stages(self.stages, self.recipe, self.level)
 
     @property
@@ -162,7 +168,7 @@ def from_saved(saved: Saved) -> IVFit:
         return Test(part.get("title", str), statistic, df, df_denom, p_value, part.notes("notes"))
 
     tests, intervals = saved.part("diagnostics"), None
-    require(set(_MAIN_TESTS) <= set(tests.names()), "diagnostics")
+    check_field(set(_MAIN_TESTS) <= set(tests.names()), "diagnostics")
     if "anderson_rubin" in saved:
         ends = saved.array("anderson_rubin", None, 2, finite=False).tolist()
         intervals = tuple((low, high) for low, high in ends)
@@ -174,5 +180,5 @@ def from_saved(saved: Saved) -> IVFit:
         tss=saved.number("tss"),
         saved_intervals=intervals,
     )
-    require(fit.tss > 0 or fit.constant_response, "tss")
+    check_field(fit.tss > 0 or fit.constant_response, "tss")
     return fit

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from betahat.arrays import Array, Indices, frozen
 from betahat.data.levels import UNSEEN, levels_from_saved, levels_to_saved
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.estimators.mixed.blocks import in_bases, square_root
 from betahat.estimators.mixed.columns import GroupingFactor, GroupLevels
@@ -132,18 +132,20 @@ class RandomEffects:
     def from_saved(cls, saved: Saved, rank: int) -> RandomEffects:
         columns = saved.texts("columns")
         levels = tuple(levels_from_saved(part, least=1) for part in saved.parts("levels"))
-        require(len(levels) == len(columns) > 0, "levels")
+        check_field(len(levels) == len(columns) > 0, "levels")
         combinations = None
         if len(columns) > 1:
             combinations = np.array(saved.get("combinations", list), np.int64)
             np.unravel_index(combinations, tuple(map(len, levels)))  # refuses one out of range
-            require(combinations.ndim == 1 and (np.diff(combinations) > 0).all(), "combinations")
+            check_field(
+                combinations.ndim == 1 and (np.diff(combinations) > 0).all(), "combinations"
+            )
         groups = GroupLevels(columns, levels, combinations)
         terms = tuple(design_from_saved(part, observed=False) for part in saved.parts("terms"))
         q, count = sum(len(term.names) for term in terms), len(groups)
-        require(q and count, "terms")
+        check_field(q and count, "terms")
         covariance = saved.array("covariance", q, q)
-        require(
+        check_field(
             (covariance.diagonal() >= 0).all() and saved.number("mean_variance") >= 0, "covariance"
         )
         return cls(

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from betahat.arrays import Array
 from betahat.data.sampling import lots
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.display import Section
 from betahat.estimators.linear import LinearFit, squared_error
@@ -280,8 +280,8 @@ def from_saved(saved: Saved) -> MixedFit:
         RandomEffects.from_saved(part, solution.rank) for part in saved.parts("effects")
     )
     fixed, within = saved.array("variances", 2).tolist()
-    require(effects and fixed >= 0 and within > 0, "variances")
-    require(fields["n"] > solution.rank, "n")
+    check_field(effects and fixed >= 0 and within > 0, "variances")
+    check_field(fields["n"] > solution.rank, "n")
     reml = saved.get("reml", bool)
     joint = tuple(JointErrors.from_saved(part, effects) for part in saved.parts("joint"))
     fit = MixedFit(**fields, effects=effects, joint=joint, reml=reml, variances=(fixed, within))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Indices
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.estimators.mixed.blocks import in_bases
 from betahat.estimators.mixed.effects import RandomEffects
@@ -45,9 +45,9 @@ class JointErrors(NamedTuple):
     @classmethod
     def from_saved(cls, saved: Saved, effects: Sequence[RandomEffects]) -> JointErrors:
         first, second = saved.get("first", int), saved.get("second", int)
-        require(first != second and {first, second} <= set(range(len(effects))), "joint")
+        check_field(first != second and {first, second} <= set(range(len(effects))), "joint")
         pairs = saved.array("pairs", None).astype(np.int64)
-        require(len(pairs) and (np.diff(pairs) > 0).all(), "pairs")
+        check_field(len(pairs) and (np.diff(pairs) > 0).all(), "pairs")
         shape = len(effects[first].modes), len(effects[second].modes), len(pairs)
         return cls(first, second, pairs, saved.array("blocks", *shape))
 

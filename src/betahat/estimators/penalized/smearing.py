@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
@@ -54,7 +54,7 @@ class SmearingGroups(NamedTuple):
             return cls(np.append(np.zeros(width + 1), 1)[:, None])
         part = saved.part("smearing_groups")
         membership = part.array("membership", width + 2, None)
-        require(0 < membership.shape[1] <= MOST_GROUPS, "membership")
+        check_field(0 < membership.shape[1] <= MOST_GROUPS, "membership")
         return cls(membership, part.get("by", str), part.get("contradiction", str))
 
     def means(self, rows: Rows, link: Link, thetas: Array) -> Array:

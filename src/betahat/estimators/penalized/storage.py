@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from betahat.arrays import frozen
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.estimators.glm.model import model_from_saved
 from betahat.estimators.penalized.objective import Objective
 from betahat.estimators.penalized.path import (
@@ -26,12 +26,12 @@ def from_saved(saved: Saved) -> PenaltyPath:
     """Read what `PenaltyPath.save` wrote, refusing fields that do not agree."""
     design = design_from_saved(saved.part("design"), MOST_PENALIZED_COLUMNS + 1)
     width, lambdas = len(design.names), saved.array("lambdas", None)
-    require(lambdas.size and lambdas[-1] >= 0 and (np.diff(lambdas) <= 0).all(), "lambdas")
-    require(len(lambdas) * width <= MOST_COEFFICIENTS, "lambdas")
-    require(0 <= (l1_ratio := saved.number("l1_ratio")) <= 1, "l1_ratio")
-    require((n := saved.get("n", int)) > 0, "n")
+    check_field(lambdas.size and lambdas[-1] >= 0 and (np.diff(lambdas) <= 0).all(), "lambdas")
+    check_field(len(lambdas) * width <= MOST_COEFFICIENTS, "lambdas")
+    check_field(0 <= (l1_ratio := saved.number("l1_ratio")) <= 1, "l1_ratio")
+    check_field((n := saved.get("n", int)) > 0, "n")
     used = saved.array("used", None)
-    require(np.isin(used, np.arange(width)).all() and (np.diff(used) > 0).all(), "used")
+    check_field(np.isin(used, np.arange(width)).all() and (np.diff(used) > 0).all(), "used")
     thetas = np.zeros((len(lambdas), width + 1))
     thetas[:, used.astype(int)], thetas[:, -1] = saved.array("thetas", len(lambdas), len(used)), -1
     objective, validation = _objective(saved, design), None
@@ -39,15 +39,15 @@ def from_saved(saved: Saved) -> PenaltyPath:
         part = saved.part("validation")
         names, finite = (objective.loss, "std_error"), objective.model is None
         curve = [part.array(name, len(lambdas), finite=finite) for name in names]
-        require(not np.less(curve, 0).any(), "validation")
+        check_field(not np.less(curve, 0).any(), "validation")
         validation = ErrorCurve(part.get("description", str), *curve)
     shift = saved.array("shift", width + 1)
-    require(not (shift[0] if design.formula.intercept else shift.any()), "shift")
+    check_field(not (shift[0] if design.formula.intercept else shift.any()), "shift")
     smearing = saved.array("smearing", len(lambdas), None, finite=False)
     link = objective.model.link if objective.model else response_link(design)
     groups = SmearingGroups.from_saved(saved, width)
     terms, over = divmod(smearing.shape[1], groups.membership.shape[1])
-    require(link.accepts(terms) and not over, "smearing")
+    check_field(link.accepts(terms) and not over, "smearing")
     return PenaltyPath(
         design,
         Shift.of(shift, design.anchor),
@@ -70,6 +70,6 @@ def _objective(saved: Saved, design: Design) -> Objective:
     """A file without these fields is of least squares, with a penalty on every term."""
     unpenalized = saved.get("unpenalized", list) if "unpenalized" in saved else []
     names = [term.name for term in design.terms]
-    require(all(name in names for name in unpenalized), "unpenalized")
+    check_field(all(name in names for name in unpenalized), "unpenalized")
     model = model_from_saved(saved, design.response) if "link" in saved else None
     return Objective(model, tuple(unpenalized))

@@ -13,7 +13,7 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.covariance.scores import Scores
 from betahat.data.opening import Data
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch, Weighting
 from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
@@ -155,5 +155,5 @@ def loss_rows(rows: Rows) -> Rows:
 
 def from_saved(saved: Saved) -> QuantileFit:
     fields, quantile = fit_fields(saved), saved.number("quantile")
-    require(0 < quantile < 1, "quantile")
+    check_field(0 < quantile < 1, "quantile")
     return QuantileFit(**fields, quantile=quantile, loss=saved.number("loss"))

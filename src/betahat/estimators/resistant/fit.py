@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.covariance.scores import Scores
-from betahat.data.saved import Saved, require
+from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.display import Section
 from betahat.errors import BetahatError
@@ -145,6 +145,6 @@ class ResistantFit(Fit):
 
 def from_saved(saved: Saved) -> ResistantFit:
     fields = fit_fields(saved)
-    require((estimator := saved.get("estimator", str)) in METHODS, "estimator")
-    require((sigma := saved.number("sigma")) >= 0, "sigma")
+    check_field((estimator := saved.get("estimator", str)) in METHODS, "estimator")
+    check_field((sigma := saved.number("sigma")) >= 0, "sigma")
     return ResistantFit(**fields, estimator=estimator, sigma=sigma)
