@@ -268,7 +268,7 @@ def _(fit, kind):
 @checks("`intervals`, standardised")
 def _(fit, kind):
     found = row(bh.intervals(fit, standardize=True))
-    assert_like_slope(found, fit, DATA["x"].std() / (fit.link.generalized or DATA["y"].std()))
+    assert_like_slope(found, fit, DATA["x"].std() / (1 if fit.distribution else DATA["y"].std()))
 
 
 @checks("`importance`")

@@ -90,6 +90,9 @@ class Covariance:
         spread = self._defined_spread(loadings)
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", spread, spread)))
 
+    def check_joint(self, loadings: Array) -> None:
+        """Refuse functions whose covariances with one another are not known."""
+
     def matrix(self, loadings: Array) -> Array:
         spread = self._defined_spread(loadings)
         return spread @ spread.T

@@ -24,6 +24,7 @@ class Dependence(NamedTuple):
         time: The column that puts the rows in order.
         modelled: Whether the estimator correlates rows, so that whitening mixes them.
         serial: Whether neighbours in time are taken to be correlated.
+        lags: How many of them, if the user said.
     """
 
     clusters: tuple[str, ...] = ()
@@ -31,6 +32,7 @@ class Dependence(NamedTuple):
     time: str | None = None
     modelled: bool = False
     serial: bool = False
+    lags: int | None = None
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -114,6 +116,14 @@ class CovarianceSpec(NamedTuple):
         adaptive = lags is None if kind in SERIAL else cov is None and bool(clusters)
         return cls(kind, clusters, lags, time, adaptive, group)
 
+    @classmethod
+    def like(cls, kind: str, dependence: Dependence) -> CovarianceSpec:
+        """That of a fit whose covariance is of this `kind`, for another regression on its rows."""
+        if kind not in SERIAL:
+            return cls.of(kind, list(dependence.clusters))
+        group = None if dependence.modelled else dependence.group
+        return cls.of(kind, None, dependence.lags, dependence.time, group)
+
     @property
     def groups(self) -> tuple[str, ...]:
         """The columns whose levels are counted."""
@@ -128,7 +138,9 @@ class CovarianceSpec(NamedTuple):
     def dependence(self) -> Dependence:
         """What this covariance allows for."""
         group = None if self.kind == "DK" else self.group  # under DK no series is independent
-        return Dependence(self.clusters, group, self.time, serial=self.kind in SERIAL)
+        return Dependence(
+            self.clusters, group, self.time, serial=self.kind in SERIAL, lags=self.lags
+        )
 
     def check_source(self, source: Source) -> None:
         """Refuse a stream, before any pass over it, if this covariance needs all the rows."""

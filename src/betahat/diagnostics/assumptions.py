@@ -30,6 +30,7 @@ from betahat.diagnostics.vif import (
     redundant_terms,
 )
 from betahat.errors import BetahatError
+from betahat.fit.capabilities import require
 from betahat.fit.diagnosis import (
     ALPHA,
     HANDLED,
@@ -76,12 +77,13 @@ class Evidence:
                 f"With {counted(fit.n, 'row')} and {counted(fit.rank, 'coefficient')}, there are "
                 "too few residual degrees of freedom to check. Use more rows or fewer terms."
             )
-        if fit.solution.perfect:
+        if fit.perfect:
             raise BetahatError(
                 "The fit is perfect, so there are no residuals to check. "
                 f"See whether `{fit.design.response}` was computed from the predictors."
             )
-        self.fit, powers = fit, Powers.of(fit, rows)
+        self.fit, self.squares = fit, require(fit.least_squares, "`check`")
+        powers = Powers.of(fit, rows)
         self.summary = summarize_residuals(fit, rows, powers, seed)
         self.reset = Reset(fit, rows, powers, self.summary.sums.powers)
         self.breusch_pagan = breusch_pagan(fit, self.summary.sums)
@@ -92,20 +94,9 @@ class Evidence:
         if sampled < fit.n:
             text = f"Normality was tested on {sampled:,} of the {fit.n:,} rows, drawn at random."
             yield Note("sampled", text)
-        if fit.least_squares and (fit.least_squares.weighted or fit.least_squares.whitened):
+        if self.squares.weighted or self.squares.whitened:
             text = "The residuals were checked after allowing for the errors' stated structure."
             yield Note("whitened", text)
-
-
-def _covariance_of(fit: Fit) -> CovarianceSpec:
-    kind, dependence = fit.covariance.name, fit.dependence
-    given = fit.recipe.options if fit.recipe and kind in SERIAL else {}
-    serial = (
-        given.get("lags"),
-        given.get("time"),
-        None if dependence.modelled else given.get("group"),
-    )
-    return CovarianceSpec.of(kind, list(dependence.clusters), *serial)
 
 
 def updating(name: str, value: str) -> Advice:
@@ -125,7 +116,7 @@ def _binomial(fit: Fit) -> str:
 
 def _shape(evidence: Evidence) -> Diagnosis:
     fit, reset, trials = evidence.fit, evidence.reset, evidence.trials
-    test = reset.test(_covariance_of(fit))
+    test = reset.test(CovarianceSpec.like(fit.covariance.name, fit.dependence))
     if math.isnan(test.statistic):
         why = "too few rows or clusters" if reset.added else "too few distinct fitted values"
         return Diagnosis(SHAPE).ruled(UNTESTED, f"There are {why} to show a curve.")
@@ -136,7 +127,7 @@ def _shape(evidence: Evidence) -> Diagnosis:
         share = f"{amount(100 * reset.share, 1)}%"
         return found.ruled(MINOR, f"A curve would explain only {share} of the residual variance.")
     if evidence.breusch_pagan[1] < ALPHA and fit.covariance.classical:
-        kind = "HC1" if fit.absorbed else "HC3"
+        kind = "HC1" if evidence.squares.demeaned else "HC3"
         robust = reset.test(CovarianceSpec.of(kind, None)).p_value
         if robust > 5 * ALPHA:
             text = f"Unequal variance may be the cause: with {kind} errors, {p_clause(robust)}."
@@ -183,11 +174,11 @@ def _variance(evidence: Evidence) -> Diagnosis:
         )
     if spread < _VARIANCE_SPREAD:
         return found.ruled(MINOR, f"The variance differs by only about {spread:.0%}.")
-    group = fit.dependence.group or (fit.absorbed and fit.absorbed.largest.effect.columns[0])
+    group = fit.panel_unit
     remedies = [updating("cluster", group) if group else updating("cov", "HC3")]
     if trials.powered and trials.evens_variance(trials.powered.residuals):
         remedies.append(_power(fit, trials.powered.power))
-    elif not fit.absorbed and trials.evens_variance(trials.by_power_of_mean):
+    elif not evidence.squares.demeaned and trials.evens_variance(trials.by_power_of_mean):
         remedies.append(fitting_by(fit, "gls", variance="power"))
     text = "The variance is unequal, so the standard errors are wrong."
     return found.ruled(PROBLEM, text, any_of("Use", remedies))
@@ -195,7 +186,7 @@ def _variance(evidence: Evidence) -> Diagnosis:
 
 def _order(evidence: Evidence) -> Diagnosis:
     fit, dependence, kind = evidence.fit, evidence.fit.dependence, evidence.fit.covariance.name
-    if fit.absorbed:
+    if evidence.squares.demeaned:
         text = "Absorbed effects correlate a group's residuals, so this test does not apply."
         return Diagnosis(_ORDER).ruled(UNTESTED, text)
     statistic, p_value = durbin_watson(fit, evidence.summary)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping
 from typing import Any
 
 from betahat.data.source import as_names
-from betahat.design.weights import PRECISION, SAMPLING
+from betahat.design.weights import SAMPLING
 from betahat.fit.fit import Fit
 from betahat.formula.terms import updated
 from betahat.notes import Advice, option
 
 _COMMANDS = {"rlm": "robust", "rq": "quantile", "glm": "fit", "gls": "gls"}
-_CARRIED = ("weights", "weight_type", "subset", "cluster", "group", "time")
 _LONGEST_FORMULA = 80
 
 
@@ -37,15 +35,8 @@ def reformulating(fit: Fit, change: str) -> Advice:
 
 def fitting_by(fit: Fit, estimator: str, **options: Any) -> Advice:
     """The call that fits the same model to the same rows by another estimator."""
-    given: Mapping[str, Any] = fit.recipe.options if fit.recipe else {}
-    carried = {
-        name: given[name] for name in _CARRIED if given.get(name) not in (None, PRECISION.name)
-    }
-    if not fit.covariance.classical and given.get("cov") and estimator != "rq":
-        carried |= {name: given[name] for name in ("cov", "lags") if given.get(name) is not None}
-    elif given.get("cov") in ("HAC", "DK"):
-        carried["cov"] = given["cov"]
-    settings = carried | options
+    robust = not fit.covariance.classical and estimator != "rq"
+    settings = (fit.recipe.shared(covariance=robust) if fit.recipe else {}) | options
     python = "".join(f", {name}={_quoted(value)}" for name, value in settings.items())
     flags = "".join(
         f" {option(name, each).typed}"
@@ -62,7 +53,7 @@ def fitting_by(fit: Fit, estimator: str, **options: Any) -> Advice:
 def resisting(fit: Fit, *, skewed: bool = False) -> Advice | None:
     """A resistant fit of the model, or of its median; None if the model is beyond those."""
     squares = fit.least_squares
-    if not squares or squares.whitened or fit.absorbed:
+    if not squares or squares.whitened or squares.demeaned:
         return None
     streamed = fit.rows is not None and not fit.rows.source.in_memory
     return fitting_by(fit, "rq" if skewed or streamed or fit.weight_type is SAMPLING else "rlm")

@@ -43,21 +43,6 @@ class Measures(NamedTuple):
     dffits: Array
 
 
-class Residuals(NamedTuple):
-    """A generalised linear model's weighted residuals, with the linear predictor."""
-
-    eta: Array
-    deviance: Array
-    pearson: Array
-
-    @classmethod
-    def of(cls, fit: Fit, batch: Batch) -> Residuals:
-        scores, deviance = require(fit.scores, "This"), require(fit.deviance_tests, "This")
-        eta, pearson = fit.linear_predictor(scores.rows, batch), scores.of(batch)[1]
-        squares = batch.weights * deviance.of_rows(scores.rows.response(batch), eta)
-        return cls(eta, np.copysign(np.sqrt(np.fmax(squares, 0)), pearson), pearson)
-
-
 class Deletion:
     """The `Measures` of any block of a fit's rows."""
 
@@ -69,7 +54,7 @@ class Deletion:
             self._total, dispersion = deviance.value, deviance.dispersion
             self._known_dispersion = math.isinf(deviance.df)
         else:
-            self._total = math.nan if fit.solution.perfect else fit.solution.rss
+            self._total = math.nan if fit.perfect else fit.solution.rss
             dispersion = self._total / (fit.df_resid or math.nan)
         self._sigma = math.sqrt(dispersion) or math.nan
 
@@ -78,10 +63,7 @@ class Deletion:
         remainder = 1 - leverage
         pinned = leverage > LEVERAGE_ONE
         leverage[pinned], remainder[pinned] = 1, np.nan
-        if self._fit.link.generalized:
-            _, deviance, pearson = Residuals.of(self._fit, batch)
-        else:
-            deviance = pearson = whitened.dot(-self._fit.solution.theta)
+        deviance, pearson = self._fit.weighted_residuals(batch, whitened)
         odds, standard = np.abs(leverage / remainder), deviance / np.sqrt(remainder)
         pull = pearson**2 * odds
         with np.errstate(divide="ignore", invalid="ignore"):  # without a row, it may be perfect

@@ -15,7 +15,7 @@ from scipy import special
 from betahat.arrays import Array
 from betahat.design.batch import Batch
 from betahat.diagnostics.assumptions import any_of, influential, updating
-from betahat.diagnostics.deletion import Deletion, Residuals
+from betahat.diagnostics.deletion import Deletion
 from betahat.diagnostics.fitted_cells import FittedCells
 from betahat.diagnostics.residuals import Extreme
 from betahat.diagnostics.score_tests import ScoreTests
@@ -71,13 +71,14 @@ class GeneralizedChecks:
         return ScoreTests(self.fit, self._added_columns, self._allowed)
 
     def _measure(self, batch: Batch) -> tuple[Extreme, Array, Array, Array]:
-        whitened, residuals = batch.whitened(), Residuals.of(self.fit, batch)
+        whitened, eta = batch.whitened(), self.fit.linear_predictor(self._rows, batch)
+        residuals = self.fit.weighted_residuals(batch, whitened)
         measures = self._deletion(batch, whitened)
         pull = Extreme.of(measures.cooks_d, measures, batch.origins())
         # Each product of a power of the standardised η and a power of the squared residual.
-        z, squares = self._standardized(residuals.eta), residuals.pearson**2
+        z, squares = self._standardized(eta), residuals.pearson**2
         spread = np.vander(z, 3, increasing=True).T @ np.vander(squares, 3, increasing=True)
-        cumulative, mean = self._distribution.cumulative, self.fit.link.mean(residuals.eta)
+        cumulative, mean = self._distribution.cumulative, self.fit.link.mean(eta)
         if not (cumulative and self._distribution.counts):
             return pull, spread, np.zeros(3), np.zeros(1)
         chance, weights = cumulative(np.zeros(batch.n), mean, np.ones(batch.n)), batch.weights

@@ -140,7 +140,7 @@ def _largest(values: Array) -> Indices:
 
 
 def _notes(fit: Fit, largest: pl.DataFrame, pinned: list[int]) -> Iterator[Note]:
-    if fit.solution.perfect or not fit.df_resid:
+    if fit.perfect or not fit.df_resid:
         text = "The fit is perfect, so the residuals have no scale and only leverage is defined."
         yield Note("perfect", text)
         return

@@ -34,16 +34,16 @@ _TIME = re.compile(r"(?i)year|yr|quarter|month|week|day|date|time|period|wave|^t
 
 
 def panel_checks(fit: Fit) -> Iterator[Diagnosis]:
-    if not (fit.absorbed and fit.rows):
+    if not (fit.absorbed and fit.rows and fit.panel_unit):
         return
-    yield _clustering(fit, fit.absorbed.largest)
+    yield _clustering(fit, fit.panel_unit)
     if found := next(_staggered(fit, fit.rows, fit.absorbed.effects), None):
         yield found
 
 
-def _clustering(fit: Fit, effect: EffectLevels) -> Diagnosis:
+def _clustering(fit: Fit, name: str) -> Diagnosis:
     """Effects take out a group's mean, but not a drift (Bertrand, Duflo and Mullainathan 2004)."""
-    name, found = fit.dependence.group or effect.effect.columns[0], Diagnosis(_CLUSTERING)
+    found = Diagnosis(_CLUSTERING)
     if fit.dependence.clusters or fit.dependence.serial:
         return found.ruled(HANDLED, f"The standard errors are {fit.covariance.description}.")
     if not (fit.scores and fit.df_model and len(fit.scores.rows.groups[name]) > 2):

@@ -12,6 +12,7 @@ import polars as pl
 from betahat.arrays import Mask
 from betahat.display import Section
 from betahat.errors import BetahatError
+from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.linalg.collinearity import (
     centred_columns,
@@ -53,8 +54,7 @@ def vif(fit: Fit) -> Inflation:
     same under every covariance. No rows are needed.
     """
     check_fit(fit, "vif")
-    if fit.printed:
-        raise BetahatError("`vif` needs more than a printout holds. Fit the model to the data.")
+    require(fit.unrounded, "`vif`")
     if not fit.design.terms:
         raise BetahatError("The model has no terms that could be collinear. Add predictors.")
     table = inflation_table(fit)

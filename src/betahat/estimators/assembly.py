@@ -21,8 +21,9 @@ from betahat.design.weights import PRECISION, WeightType, weight_type_of
 from betahat.errors import check_fraction, warn
 from betahat.fit.absorbed import Absorbed
 from betahat.fit.capabilities import require
-from betahat.fit.fit import Fit, Recipe
+from betahat.fit.fit import Fit
 from betahat.fit.notes import degeneracies, weight_notes
+from betahat.fit.recipe import Recipe
 from betahat.formula.lags import lags_in
 from betahat.formula.parser import parse
 from betahat.formula.terms import Formula

@@ -154,6 +154,25 @@ class Deviance(NamedTuple):
     rise: Callable[[Array], float] | Unavailable
 
 
+class Residuals(NamedTuple):
+    """A batch's weighted residuals. Under least squares the two kinds are the same."""
+
+    deviance: Array
+    pearson: Array
+
+
+class Discounts(NamedTuple):
+    """How a resistant fit treats each row of the input, with NaN for a row that was not used.
+
+    Attributes:
+        residuals: The residuals, in resistant standard deviations.
+        weights: What each row counts for, from 0 to 1.
+    """
+
+    residuals: Callable[[], Array]
+    weights: Callable[[], Array]
+
+
 NO_ROWS = Unavailable(
     "the data", "this fit has only its estimates", "Fit the model to the data again."
 )
@@ -178,6 +197,9 @@ NO_REFIT = Unavailable(
 )
 NO_LEAST_SQUARES = Unavailable(
     "a least-squares fit", "this fit does not minimise a sum of squares", "Fit the model with `lm`."
+)
+NO_DISCOUNTS = Unavailable(
+    "a resistant fit", "this one counts every row in full", "Fit the model with `rlm`."
 )
 NO_GROUP_EFFECTS = Unavailable(
     "random or absorbed effects",

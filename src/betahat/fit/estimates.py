@@ -25,10 +25,12 @@ from betahat.fit.absorbed import Absorbed
 from betahat.fit.aliasing import arbitrary
 from betahat.fit.capabilities import (
     Deviance,
+    Discounts,
     GroupEffects,
     KnownGroups,
     LeastSquares,
     Refit,
+    Residuals,
     Unavailable,
     require,
 )
@@ -54,8 +56,9 @@ from betahat.results import Result, Test, f_test
 class Estimates(Result):
     """A model's coefficients and their covariance.
 
-    A subclass offers a capability by overriding `scores`, `likelihood`, `refit` or
-    `least_squares`. Until it does, whatever needs that capability refuses it.
+    A subclass offers a capability, such as `scores` or `likelihood`, by overriding it. Until it
+    does, whatever needs that capability refuses it. Any fit to data has `factor`, `unrounded` and
+    `ranges`.
 
     Attributes:
         design: How the data's columns become those of X.
@@ -79,10 +82,6 @@ class Estimates(Result):
         subset: The condition that chose its rows.
     """
 
-    # Whether the fit is known only from a printout: rounded, and without its data's ranges.
-    printed: ClassVar[bool] = False
-    # Whether `solution` is known, as it is unless a printout leaves the covariances out.
-    has_factor: ClassVar[bool] = True
     takes_sampling_weights: ClassVar[bool] = True
 
     design: Design
@@ -105,6 +104,21 @@ class Estimates(Result):
     saved_support: Support | None = None
     saved_smearing: Smearing | None = None
     subset: str | None = None
+
+    @property
+    def factor(self) -> Solution | Unavailable:
+        """The `solution`, whose factor gives the covariance of any two coefficients."""
+        return self.solution
+
+    @property
+    def unrounded(self) -> Solution | Unavailable:
+        """The `solution` to every digit, in columns whose coding is known."""
+        return self.solution
+
+    @property
+    def ranges(self) -> Support | Unavailable:
+        """The `support`, where it says how far the predictors reach."""
+        return self.support
 
     @property
     def scores(self) -> Scores | Unavailable:
@@ -142,6 +156,11 @@ class Estimates(Result):
         return NOT_MULTILEVEL
 
     @property
+    def discounts(self) -> Discounts | Unavailable:
+        """The rows that count for little, because they lie far from the fit."""
+        return capabilities.NO_DISCOUNTS
+
+    @property
     def group_effects(self) -> GroupEffects | Unavailable:
         """Each group's own effects."""
         if not self.absorbed:
@@ -164,7 +183,7 @@ class Estimates(Result):
     def reported(self) -> Combinations:
         """The coefficients, without those that depend on which level of a factor was dropped."""
         found = self.coefficients
-        if self.printed or (found.estimable.all() and not self.absorbed):
+        if not self.unrounded or (found.estimable.all() and not self.absorbed):
             return found
         shown = found.estimable & ~arbitrary(self.design, self.solution)
         shown[: self.listed.start] = False
@@ -243,9 +262,14 @@ class Estimates(Result):
         return effects - constant * (constant @ effects) if self.df_model else 0 * effects
 
     @property
+    def perfect(self) -> bool:
+        """Whether the residuals are known to be no more than rounding error."""
+        return bool(self.factor and self.factor.perfect)
+
+    @property
     def constant_response(self) -> bool:
         """Whether the response varies by no more than rounding error."""
-        return self.solution.perfect and self.solution.is_noise(self.explained @ self.explained)
+        return self.perfect and self.solution.is_noise(self.explained @ self.explained)
 
     @property
     def loglik(self) -> float:
@@ -275,6 +299,12 @@ class Estimates(Result):
     def link(self) -> Link:
         """The way from the linear predictor to the response's own scale."""
         return response_link(self.design)
+
+    @property
+    def panel_unit(self) -> str | None:
+        """The column that names a panel's units: `group`, or the largest absorbed effect's."""
+        largest = self.absorbed.largest.effect.columns[0] if self.absorbed else None
+        return self.dependence.group or largest
 
     @property
     def effect_inputs(self) -> tuple[str, ...]:
@@ -314,23 +344,28 @@ class Estimates(Result):
         """The formula's left side less η."""
         return -batch.matrix.dot(self.solution.theta) - self.added_effects(batch)
 
-    def _fitted(self, rows: Rows, batch: Batch) -> Array:
-        eta = self.linear_predictor(rows, batch)
-        return self.link.mean(eta) if self.link.generalized else eta
+    def fitted_values(self, rows: Rows, batch: Batch) -> Array:
+        """ŷ for a batch, on the scale of the formula's left side."""
+        return self.link.fitted(self.linear_predictor(rows, batch))
+
+    def weighted_residuals(self, batch: Batch, whitened: Matrix) -> Residuals:
+        """The residuals of a batch of the fit's own rows, which is also given `whitened`."""
+        residuals = whitened.dot(-self.solution.theta)
+        return Residuals(residuals, residuals)
 
     @cached_property
     def residuals(self) -> Array:
         """y − ŷ for every row of the input, with NaN for a row that was not used."""
         rows = self.require_rows("`residuals`")
         if self.link.generalized:
-            return rows.per_row(lambda batch: rows.response(batch) - self._fitted(rows, batch))
-        return rows.per_row(self._errors)
+            return rows.per_row(lambda b: rows.response(b) - self.fitted_values(rows, b))
+        return rows.per_row(self._errors)  # which keep digits that y − ŷ would lose
 
     @cached_property
     def fitted(self) -> Array:
         """ŷ for every row of the input, with NaN for a row that was not used."""
         rows = self.require_rows("`fitted`")
-        return rows.per_row(lambda batch: self._fitted(rows, batch))
+        return rows.per_row(partial(self.fitted_values, rows))
 
     @cached_property
     def support(self) -> Support:

@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
-from betahat.covariance.spec import SERIAL
 from betahat.data.opening import Data
 from betahat.data.saved import write_document
 from betahat.data.write import PathLike, check_not_input
 from betahat.design.lagged import Timeline
 from betahat.display import Section
-from betahat.errors import BetahatError, suggestion
+from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
 from betahat.fit.codes import code_notes
 from betahat.fit.estimates import Estimates
 from betahat.fit.notes import reading_aids
 from betahat.fit.predict import Prediction, predict
+from betahat.fit.recipe import Recipe
 from betahat.fit.storage import fit_to_saved
 from betahat.fit.summary import summary
 from betahat.formula.lags import lags_in
 from betahat.formula.terms import updated
 from betahat.notes import Note
-
-
-class Recipe(NamedTuple):
-    """The function that made a fit and its options, so that it can be made again."""
-
-    fitter: Callable[..., Any]
-    options: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,15 +91,11 @@ class Fit(Estimates):
             if "data" in options
             else self.require_rows("`update`").source.original
         )
-        known = inspect.signature(self.recipe.fitter).parameters
-        if unknown := [name for name in options if name not in known]:
-            hint = suggestion(unknown[0], self.recipe.options)
-            raise BetahatError(f"This kind of fit has no option `{unknown[0]}`. {hint}")
         old = self.design.formula
         new = old._replace(cautions=()) if formula is None else updated(old, formula)
         lagged = bool(lags_in(filter(None, (new.response, *new.variables, *new.offsets))))
         lagged |= Timeline.of(self.design.learned) is not None
-        return self.recipe.fitter(new, data, **_changed(self.recipe.options, options, lagged))
+        return self.recipe.fitter(new, data, **self.recipe.changed(options, lagged))
 
     def save(self, path: PathLike) -> None:
         """Write the fit as JSON, without its rows. `load` reads it back."""
@@ -138,22 +126,3 @@ def check_fit(fit: object, function: str) -> None:
         raise BetahatError(
             f"`{function}` takes a fit, such as `lm` gives, not a {type(fit).__name__}."
         )
-
-
-def _changed(old: Mapping[str, Any], new: Mapping[str, Any], lagged: bool) -> dict[str, Any]:
-    """The options for a refit. Asking for another covariance sets the old one's options aside."""
-    cov = str(new.get("cov")).upper()
-    stale = {"cov"} if "cluster" in new and not (new["cluster"] and old.get("cluster")) else set()
-    if "cov" in new and not cov.startswith("CR"):
-        stale.add("cluster")
-    if (
-        str(old.get("cov")).upper() in SERIAL
-        and cov not in SERIAL
-        and {"cov", "cluster"} & set(new)
-    ):
-        stale |= (
-            {"lags"} if lagged or old.get("correlation") or old.get("group") else {"lags", "time"}
-        )
-    if "weights" in new and new["weights"] is None:
-        stale.add("weight_type")
-    return {name: value for name, value in old.items() if name not in stale} | dict(new)

@@ -104,6 +104,20 @@ class Link:
         """The formula's left side, as values of y."""
         return response if self.generalized else self.inverse(response)
 
+    def linearized(self, response: Array) -> Array:
+        """The formula's left side, on the scale of η."""
+        return self(response) if self.generalized else response
+
+    def fitted(self, eta: Array) -> Array:
+        """What η predicts of the formula's left side."""
+        return self.mean(eta) if self.generalized else eta
+
+    def working_residuals(self, response: Array, eta: Array) -> Array:
+        """The formula's left side less what η predicts, to first order on the scale of η."""
+        with np.errstate(all="ignore"):
+            slope = self.mean(eta, (), 1) if self.generalized else 1
+            return np.asarray((response - self.fitted(eta)) / slope)
+
     def mean(self, eta: Array, smearing: Any = (), derivative: int = 0) -> Array:
         """The mean of y at η, or its first or second derivative in η.
 

@@ -47,7 +47,7 @@ def degeneracies(fit: Estimates) -> Iterator[Note]:
         apart = " apart from the absorbed effects" * bool(fit.absorbed)
         text = f"`{response}` never varies{apart}, so there is nothing to explain."
         yield Note("constant_response", text)
-    elif fit.solution.perfect:
+    elif fit.perfect:
         yield Note(
             "perfect_fit",
             "The fit is perfect, so the standard errors and p-values reflect only rounding.",
@@ -56,7 +56,7 @@ def degeneracies(fit: Estimates) -> Iterator[Note]:
 
 
 def _has_precision_weights(fit: Estimates) -> bool:
-    return bool(fit.weights) and fit.weight_type is PRECISION and not fit.link.generalized
+    return bool(fit.weights) and fit.weight_type is PRECISION and not fit.distribution
 
 
 def _as_sampling(fit: Estimates) -> str:

@@ -23,6 +23,7 @@ from betahat.fit.capabilities import NO_ROWS, KnownGroups, require
 from betahat.fit.estimates import Estimates
 from betahat.fit.means import MeanScale
 from betahat.fit.smearing import Smearing
+from betahat.fit.support import RANGE_UNKNOWN
 from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.linalg.lengths import RowLengths
@@ -253,9 +254,10 @@ def predict(
     table, notes = tabulate(rows, part, output)
     if fit.absorbed:
         notes += fit.absorbed.prediction_notes(rows.source.kinds, fit.covariance.classical)
+    notes += means.notes if fit.ranges else (*means.notes, RANGE_UNKNOWN)
     of = _INTERVALS[interval].format(means.link.centre)
     title = f"Predicted {means.link.name}, with {percent(level)} {of}"
-    return Prediction(title, table, (*notes, *means.notes), interval, level, means.link.scale)
+    return Prediction(title, table, tuple(notes), interval, level, means.link.scale)
 
 
 def rows_to_predict(

@@ -24,7 +24,7 @@ def summary(fit: Estimates) -> Iterator[Section]:
         how += f", counted by the frequencies {fit.frequencies.label}"
     if fit.weights:
         # They may count trials, or multiply a loss that is not a square.
-        unnamed = (fit.link.generalized or fit.link.quantile) and fit.weight_type is not SAMPLING
+        unnamed = (fit.distribution or fit.link.quantile) and fit.weight_type is not SAMPLING
         how += f", with weights {fit.weights.label}" + f" ({fit.weight_type.meaning})" * (
             not unnamed
         )

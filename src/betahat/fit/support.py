@@ -17,8 +17,13 @@ from betahat.design.weights import PRECISION
 from betahat.fit.links import Link
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.solution import Solution
+from betahat.notes import Note
 
 _TOLERANCE = 1e-8
+
+RANGE_UNKNOWN = Note(
+    "range_unknown", "A summary does not give the data's range, so extrapolation is not marked."
+)
 
 
 class Extent(NamedTuple):

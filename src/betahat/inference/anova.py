@@ -107,7 +107,7 @@ def anova(fit: Fit, type: int | str = 2) -> Anova:
 def _effect_sizes(fit: Fit, kind: int | str, rows: list[_Row]) -> pl.Series:
     """Partial η². It describes the data, so it does not depend on the covariance."""
     rss, _, sigma, *_ = require(fit.least_squares, "An effect size")
-    if kind != "overall" and not fit.covariance.classical and not fit.printed:
+    if kind != "overall" and not fit.covariance.classical and fit.unrounded:
         classical = Covariance("classical", "classical", fit.df_resid, sigma)
         rows = _by_term(replace(fit, covariance=classical), int(kind))
     sums = (None if row.statistic is None else row.sum_sq for row in rows)
@@ -174,7 +174,7 @@ def _sequential(fit: Fit) -> Iterator[Departure]:
 def _hierarchical(fit: Fit) -> Iterator[Departure]:
     coefficients, terms = fit.coefficients, fit.design.terms
     unique = coefficients.estimable
-    if fit.aliased and fit.has_factor:
+    if fit.aliased and fit.factor:
         unique = fit.constrain(np.eye(len(unique))).estimable
     products = [(set(term.variables), term) for term in terms if len(term.variables) > 1]
     for term in terms:
@@ -182,7 +182,7 @@ def _hierarchical(fit: Fit) -> Iterator[Departure]:
         above = [
             place for variables, other in products if own < variables for place in other.columns
         ]
-        if unique[[*above, *term.columns]].all() or not fit.has_factor:
+        if unique[[*above, *term.columns]].all() or not fit.factor:
             higher, tested = ([j for j in part if unique[j]] for part in (above, term.columns))
             both, count = _departure(fit, coefficients, [*higher, *tested]), len(higher)
         else:
@@ -208,8 +208,7 @@ def _departure(fit: Fit, functions: Combinations, places: list[int]) -> Departur
     chosen = wald.subset_of(functions, places)
     if fit.infinite and not chosen.estimable.all():
         return Departure(chosen.loadings, np.full(len(places), np.nan))
-    if not fit.has_factor:
-        fit.covariance.matrix(chosen.loadings)  # refuses if a printout leaves this unknown
+    fit.covariance.check_joint(chosen.loadings)
     return Departure.of(chosen.loadings, chosen.estimate)
 
 

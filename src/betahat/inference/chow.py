@@ -123,7 +123,7 @@ def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[Note]:
             f"The responses are on different scales: {listing(r.label for r in responses)}. "
             "Transform both alike."
         )
-    if set(formulas[0].offsets) != set(formulas[1].offsets) and not (a.printed or b.printed):
+    if set(formulas[0].offsets) != set(formulas[1].offsets) and a.unrounded and b.unrounded:
         raise BetahatError("The fits have different offsets. Give both the same.")
     shared = [v for v in formulas[0].variables if v in formulas[1].variables]
     for variable in (v for v in shared if _coded_differently(v, a, b)):
@@ -150,7 +150,7 @@ def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[Note]:
 
 def _coded_differently(variable: Node, a: Fit, b: Fit) -> bool:
     ours, theirs = (fit.design.levels.get(variable.code) for fit in (a, b))
-    if a.printed or b.printed:  # a printout shows neither reference levels nor knots
+    if not (a.unrounded and b.unrounded):  # a printout shows neither reference levels nor knots
         if variable.label.startswith(_LEARNING) and not _RAW.search(variable.label):
             return True
     elif ours and theirs:

@@ -254,7 +254,7 @@ def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
     extra = [j for j in np.flatnonzero(full.coefficients.estimable).tolist() if j not in taken]
     text = "Without the data, the rows are taken to be the same because the sums agree."
     notes = (*notes, Note("rows_assumed_same", text))
-    if full.has_factor or df == 1 or not full.covariance.classical:
+    if full.factor or df == 1 or not full.covariance.classical:
         tested = full.constrain(wald.unit_rows(full, extra)[:, :-1])
         departure = wald.Departure.of(tested.loadings, tested.estimate)
         statistic, df_denom = wald.wald(full.covariance, departure)
@@ -265,9 +265,9 @@ def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
             *notes,
             Note("rounded", "F rests on the difference of two rounded sums of squares."),
         )
-    if not full.has_factor:
+    if not full.factor:
         sums = ours.rss + ours.explained, theirs.rss + theirs.explained
-    tolerance = _PRINTED if reduced.printed or full.printed else 1e-6
+    tolerance = 1e-6 if reduced.unrounded and full.unrounded else _PRINTED
     if not abs(sums[0] - sums[1]) <= tolerance * sums[1]:
         raise BetahatError(
             "The fits' sums of squares do not show that they share their rows, response and "

@@ -95,7 +95,7 @@ def _switch(fit: Fit, node: Node) -> Switch | None:
 
 def _highest(fit: Fit) -> Iterator[CodedTerm]:
     """The terms that are part of no other, and so mean the same wherever the others are held."""
-    terms = () if fit.printed else fit.design.terms
+    terms = fit.design.terms if fit.unrounded else ()
     return (t for t in terms if not any({*t.variables} < {*other.variables} for other in terms))
 
 

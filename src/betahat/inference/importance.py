@@ -51,10 +51,7 @@ def importance(fit: Fit, *, seed: int = 0) -> Importance:
     if not (squares := fit.least_squares):
         instead = "Compare the terms with `anova`, or with standardised `intervals`."
         squares = require(squares.because(squares.reason, instead), "`importance`")
-    if fit.printed:
-        raise BetahatError(
-            "A printout does not say how its columns are correlated. Fit the data instead."
-        )
+    require(fit.unrounded, "`importance`")
     if not fit.df_model or fit.constant_response:
         raise BetahatError("Nothing is explained here: the model or the response is a constant.")
     terms, spans = fit.design.terms, _spans(fit)
@@ -73,11 +70,11 @@ def importance(fit: Fit, *, seed: int = 0) -> Importance:
         text = f"There are too many orders of entry to try all, so {orders:,} were sampled. "
         text += f"A share's standard error is at most {number(errors.max(), 2)}."
         notes.append(Note("sampled_orders", text))
-    if squares.whitened and not fit.absorbed:
+    if squares.whitened and not squares.demeaned:
         notes.append(Note("whitened", "The shares are those of the decorrelated rows."))
     title = (
         f"Each term's part in explaining {fit.design.response}, averaged over orders of entry\n"
-        f"The shares add up to {'the within ' if fit.absorbed else ''}R² = {y @ y:.4f}"
+        f"The shares add up to {'the within ' if squares.demeaned else ''}R² = {y @ y:.4f}"
     )
     return Importance(title, table, tuple(notes), float(y @ y), orders)
 

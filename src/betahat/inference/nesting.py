@@ -60,7 +60,7 @@ def _factors_agree(reduced: Fit, full: Fit, t: Array) -> bool:
 
     They are compared in the reduced fit's orthonormal basis, where units and offsets hide nothing.
     """
-    if not (_on_own_rows(reduced) and _on_own_rows(full)) or reduced.solution.perfect:
+    if not (_on_own_rows(reduced) and _on_own_rows(full)) or reduced.perfect:
         return False
     factor = reduced.solution.factor
     basis = full.solution.factor.r @ t @ factor.inverse[:, factor.independent]

@@ -141,8 +141,7 @@ def _curve(fit: Fit, values: dict[int, float], alpha: float) -> PowerCurve:
     if not tested.estimable.all():
         unknown = fit.design.names[list(values)[tested.estimable.argmin()]]
         raise BetahatError(f"The fit has no estimate of `{unknown}`. Choose another coefficient.")
-    if not fit.has_factor:
-        covariance.matrix(tested.loadings)  # refuses if a printout leaves this unknown
+    covariance.check_joint(tested.loadings)
     departure = wald.Departure.of(tested.loadings, np.array(list(values.values())))
     df_denom = wald.wald(covariance, departure)[1]
     gaps, variance = departure.gaps, covariance.matrix(departure.directions)
@@ -166,7 +165,7 @@ def _notes(fit: Fit, curve: PowerCurve, sizes: list[int]) -> Iterator[Note]:
     if units := fit.dependence.units:
         text = f"`n` counts rows, in groups of {listing(units)} of the same sizes as now."
         yield Note("whole_groups", text + _in_groups(fit, sizes))
-    if fit.link.generalized:
+    if fit.distribution:
         text = "This is the Wald test's power at the fitted means, so it is rough for an effect "
         yield Note("fitted_variance", text + "far from the estimate.")
     if curve.df_denom < _FEW_DF:

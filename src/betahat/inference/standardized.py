@@ -26,7 +26,7 @@ def standardized(fit: Fit) -> Combinations:
     numeric = [node for node in design.formula.variables if _is_measured(node, fit)]
     parts = [(v.code, j) for v in numeric for j in range(functions.basis_width(v) or 1)]
     (*means, mean_y), (*sds, sd_y) = _moments(fit, numeric)
-    if fit.link.generalized:
+    if fit.distribution:
         mean_y, sd_y = 0, 1
     elif not sd_y:
         raise BetahatError("The response never varies, so it cannot be standardised.")

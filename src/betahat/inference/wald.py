@@ -76,7 +76,7 @@ def recentred(fit: Fit, rows: Array) -> Array:
     Beside a column with a large offset, the intercept and the slope are almost one function.
     Elimination in the shifted columns separates them exactly, which no later step could.
     """
-    if len(rows) == 1 or not rows[:, fit.design.anchor].any() or not fit.has_factor:
+    if len(rows) == 1 or not rows[:, fit.design.anchor].any() or not fit.factor:
         return rows
     shift, weights = fit.solution.shift, np.linalg.norm(fit.solution.basis[:-1], axis=1)
     return shift.unshifted(echelon(shift.rows(rows), weights, tolerance=0))
@@ -156,7 +156,7 @@ def unmeasured_level(fit: Fit, table: pl.DataFrame) -> list[Note]:
 def caveats(fit: Fit) -> tuple[Note, ...]:
     """Notes that bear on every test of a fit."""
     notes = [note for note in fit.caveats if note.code in _ON_EVERY_TEST]
-    if fit.has_factor and fit.df_resid and fit.solution.perfect:
+    if fit.df_resid and fit.perfect:
         text = "The fit is perfect, so its tests and intervals reflect only rounding."
         notes.append(Note("perfect_fit", text))
     return tuple(notes)

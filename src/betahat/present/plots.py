@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 FORMATS = ("png", "svg", "pdf")
 
 _ESTIMATES = {"estimates": "estimates:estimates"}
-_CALIBRATION, _ROC = {"calibration": "calibration:calibration"}, {"roc": "calibration:roc"}
 
 # For each class of result, its kinds of plot and the function in `drawing` for each. The first is
 # the default. Classes go by name, so that drawing one result does not import every other.
@@ -82,14 +81,6 @@ _KINDS: dict[str, dict[str, str]] = {
     "QuadraticForm": {"density": "theory:quadratic_form"},
     "EffectsByGroup": {"group_effects": "groups:effects"},
 }
-_MULTILEVEL = {
-    "residuals": "groups:residuals",
-    "groups": "groups:lines",
-    "group_effects": "groups:effects_of_fit",
-}
-
-_KINDS["ResistantFit"] = _KINDS["Fit"] | {"residuals": "remedies:discounted"}
-_KINDS["QuantileFit"] = _KINDS["Fit"] | {"residuals": "remedies:shares_below"}
 
 
 def plot(
@@ -153,16 +144,30 @@ def _kinds(result: Result) -> dict[str, str]:
         )
     if isinstance(result, Test) and result.estimates is None:
         return {"distribution": _KINDS["Test"]["distribution"]}
-    if distribution := isinstance(result, Fit) and result.distribution:
-        return _KINDS["Fit"] | _CALIBRATION | (_ROC if distribution.chance else {})
-    if isinstance(result, Fit) and result.multilevel:
-        return _KINDS["Fit"] | _MULTILEVEL
+    if isinstance(result, Fit):
+        return _KINDS["Fit"] | dict(_by_capability(result))
     for ancestor in type(result).__mro__:
         if ancestor.__name__ in _KINDS:
             return _KINDS[ancestor.__name__]
     if {"term", "estimate", "conf_low", "conf_high"} <= set(result.table.columns):
         return _ESTIMATES
     raise BetahatError(f"A {type(result).__name__} has no plot. Its numbers are in `.table`.")
+
+
+def _by_capability(fit: Fit) -> Iterator[tuple[str, str]]:
+    """The plots that a fit's capabilities add, or draw in their own way."""
+    if fit.distribution:
+        yield "calibration", "calibration:calibration"
+        if fit.distribution.chance:
+            yield "roc", "calibration:roc"
+    if fit.multilevel:
+        yield "residuals", "groups:residuals"
+        yield "groups", "groups:lines"
+        yield "group_effects", "groups:effects_of_fit"
+    if fit.discounts:
+        yield "residuals", "remedies:discounted"
+    if fit.link.quantile:
+        yield "residuals", "remedies:shares_below"
 
 
 def _default(result: Any, known: dict[str, str]) -> str:

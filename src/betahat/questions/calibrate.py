@@ -13,6 +13,7 @@ from scipy.optimize import brentq
 from betahat.arrays import Array
 from betahat.data.block import Block, Labels
 from betahat.errors import BetahatError, check_choice, check_fraction
+from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.fit.scales import choose_scale
 from betahat.formula.evaluate import evaluate
@@ -212,13 +213,12 @@ def calibrate(
         level: The confidence level.
     """
     check_fit(fit, "calibrate")
-    if fit.printed:
-        raise BetahatError("A printout does not give the predictors' ranges. Fit the data instead.")
+    require(fit.ranges, "`calibrate`")
     if lags_in(fit.design.formula.variables):
         raise BetahatError(
             "With lags, a response depends on several values of a predictor. Use `what_if` instead."
         )
-    usual = "prediction" if fit.has_error_variance and not fit.link.generalized else "confidence"
+    usual = "prediction" if fit.has_error_variance and not fit.distribution else "confidence"
     interval = check_choice("interval", interval or usual, ("prediction", "confidence"))
     link = choose_scale(fit.design, fit.link, scale)[0]
     if not (given := [as_number("y", item) for item in np.ravel(np.array(y, object))]):

@@ -33,7 +33,7 @@ class Statement(NamedTuple):
 
 
 def statements(fit: Fit, outcome: Outcome) -> Iterator[Statement]:
-    if fit.printed or fit.solution.perfect:  # an estimate may then be only rounding error
+    if not fit.unrounded or fit.perfect:  # an estimate may then be only rounding error
         return
     for term, (first, second), estimate in double_differences(fit):
         where = f"where {first.on} and {second.on} than if both groups had changed alike"

@@ -144,7 +144,7 @@ class Finder:
             low, high = values
             scale = step / (high - low) if shape == "line" else math.log(RATIO, high / low)
         finding = Finding(shape, axis, starts, ends, step)
-        if not self.fit.has_factor:
+        if not self.fit.factor:
             return finding._replace(views=[self._from_coefficients(finding, scale)])
         finding = self._tested(finding)
         views = []
@@ -291,9 +291,8 @@ def without_noise(fit: Fit, rows: Array, estimates: Array) -> Array:
 
     Each is judged by its sum of squares: against the RSS or, in a perfect fit, the rounding in y.
     """
-    if fit.printed:
+    if not (solution := fit.unrounded):
         return estimates
-    solution = fit.solution
     lengths = np.linalg.norm(rows @ solution.basis, axis=1)
     effects = np.divide(estimates, lengths, out=np.full(len(estimates), np.inf), where=lengths > 0)
     if solution.perfect:

@@ -26,8 +26,8 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     fit = known.fit
     row = fit.reported.table(fit.design.names, level).row(0, named=True)
     values = [row[column] for column in ("estimate", "conf_low", "conf_high")]
-    if not fit.printed:
-        origin = fit.solution.shift.rows(np.eye(1, len(fit.design.names) + 1))
+    if fit.unrounded:
+        origin = fit.unrounded.shift.rows(np.eye(1, len(fit.design.names) + 1))
         values = without_noise(fit, origin, np.array(values)).tolist()
     estimate, low, high = figures(values, values)
     interval = f" ({percent(level)} interval {low} to {high})" * (not math.isnan(values[1]))
@@ -35,7 +35,7 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     response = f"{fit.link.average} {response}"
     response += " less the offset" * bool(fit.design.formula.offsets)
     start = f"The intercept, {estimate},"
-    if fit.link.generalized:
+    if fit.distribution:
         response, estimate, interval = _through_link(fit, values, level)
     variables = fit.design.formula.variables
     if not variables:
@@ -43,18 +43,18 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     if any(_is_basis(node) for node in variables):
         return f"{start} only sets the height of the fitted curve, and has no meaning alone."
     meaning = f"the {response} where {_origin(fit, variables)}"
-    if fit.printed:
+    if not fit.ranges:
         return (
             f"The intercept is {meaning}: {estimate}{interval}. A summary does not say whether "
             "the data come near that point."
         )
     if reason := _outside(known, variables):
-        verb = "stand for" if fit.link.generalized else "be"
+        verb = "stand for" if fit.distribution else "be"
         return (
             f"{start} would {verb} {meaning}. That lies outside the data ({reason}), so it only "
             "anchors the fit and should not be read as a prediction."
         )
-    verb = "stands for" if fit.link.generalized else "is"
+    verb = "stands for" if fit.distribution else "is"
     return f"The intercept {verb} {meaning}: {estimate}{interval}."
 
 

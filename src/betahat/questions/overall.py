@@ -54,7 +54,7 @@ def _of_predictors(
         return (f"`{fit.design.response}` never varies, so there is nothing to explain.",)
     if not (fit.df_model and fit.df_resid):
         return ()
-    if fit.constant is None and fit.link.generalized:
+    if fit.constant is None and fit.distribution:
         (mean,) = fit.link.mean(np.zeros(1))
         return (
             f"The model has no intercept, so it assumes a mean of {amount(mean)} where every term "
@@ -79,7 +79,7 @@ def overall_unclear(fit: Fit, level: float) -> bool:
 def _association(fit: Fit, names: Sequence[str], outcome: Outcome) -> str:
     test, several = fit.f_test, len(names) > 1
     if math.isnan(test.p_value):
-        source = "The summary gives no" if fit.printed else "The data allow no"
+        source = "The data allow no" if fit.unrounded else "The summary gives no"
         return f"{source} test of all the predictors at once."
     # To name several would seem to say that each of them is associated.
     who = f"the {len(names):,} predictors" if several else listing(names)

@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
     @classmethod
     def _of_mean(cls, fit: Fit, level: float) -> Outcome:
         response, link = fit.design.formula.response, fit.link
-        if link.generalized or (link.linear and link.scale == "response"):
+        if fit.distribution or (link.linear and link.scale == "response"):
             return cls(f"`{link.name}`", link.unit, "", False, level)
         if response and link.log_ratio:
             name = link.name

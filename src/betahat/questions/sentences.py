@@ -106,7 +106,7 @@ class SentenceWriter:
         name, test = finding.axis.name, finding.anywhere or finding.overall
         p_values = [effect.p_value for effect in self._effects(view) if effect.estimate] or [1.0]
         p_value = test.p_value if test else min(p_values) * len(p_values)  # Bonferroni's bound
-        if self._unbounded(name) or (self.fit.has_factor and self.fit.solution.perfect):
+        if self._unbounded(name) or self.fit.perfect:
             p_value = math.nan
         others = view._replace(moderator=None)
         sizes = self._sizes(finding, view, pairs, ratio=not _setting(others, 0))
@@ -278,7 +278,7 @@ class SentenceWriter:
                 self.unclear |= effect.low <= 0 <= effect.high
             elif math.isnan(effect.estimate):
                 unknown.append(label.removeprefix(f"{name}: "))
-            elif effect.estimate == 0 and (self.fit.solution.perfect or not std_error > 0):
+            elif effect.estimate == 0 and (self.fit.perfect or not std_error > 0):
                 yield sentence(setting, self._exactly_zero(finding, subject))
             elif averages:
                 self.unclear |= effect.low <= 0 <= effect.high
@@ -306,7 +306,7 @@ class SentenceWriter:
             yield f"The data cannot estimate {which}: they lack the combinations of values needed."
 
     def _exactly_zero(self, finding: Finding, subject: str) -> str:
-        who = "the fit" if self.fit.solution.perfect else "the model, by its form,"
+        who = "the fit" if self.fit.perfect else "the model, by its form,"
         if finding.continuous:
             return f"{who} gives no change for {subject}"
         return f"{who} gives no difference between {subject.replace(' than where ', ' and where ')}"

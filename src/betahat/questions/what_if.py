@@ -18,6 +18,7 @@ from betahat.design.weights import PRECISION
 from betahat.errors import BetahatError, check_fraction
 from betahat.fit.fit import Fit, check_fit
 from betahat.fit.means import MeanScale
+from betahat.fit.support import RANGE_UNKNOWN
 from betahat.formula.lags import is_plain
 from betahat.inference import wald
 from betahat.inference.marginal.axes import Axis, Predictors, count_levels
@@ -317,11 +318,8 @@ def _notes(fit: Fit, cells: _Cells, table: pl.DataFrame) -> Iterator[Note]:
             f"Extrapolation: the change starts or ends beyond the data{who}, where the model may "
             "not hold.",
         )
-    if fit.printed:
-        yield Note(
-            "range_unknown",
-            "A summary does not give the data's range, so extrapolation is not marked.",
-        )
+    if not fit.ranges:
+        yield RANGE_UNKNOWN
     if averaged and fit.weights and fit.weight_type is PRECISION:
         yield Note(
             "unweighted_average",

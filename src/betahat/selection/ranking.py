@@ -176,8 +176,7 @@ def _check_comparable(fits: list[Fit], labels: list[str], by: str, scale: str | 
 
     first, mark = fits[0], _fingerprint(fits[0])
     for fit, label in zip(fits, labels, strict=True):
-        if fit.printed:
-            fit.require_rows("`rank`")
+        require(fit.unrounded, "`rank`")
         if measured(fit) != measured(first):
             raise BetahatError(
                 f"`{measured(first)}` and `{measured(fit)}` are on different scales, so their "

@@ -26,10 +26,11 @@ from betahat.estimators.glm.families import family_and_link
 from betahat.estimators.glm.glm import glm
 from betahat.estimators.glm.model import Model
 from betahat.estimators.ols.lm import lm
-from betahat.fit.fit import Fit, Recipe
+from betahat.fit.fit import Fit
 from betahat.fit.links import generalized_link
 from betahat.fit.notes import SEARCHED
 from betahat.fit.predict import Prediction
+from betahat.fit.recipe import Recipe
 from betahat.formula.design import MOST_COLUMNS
 from betahat.formula.syntax import quote_name
 from betahat.formula.terms import Formula

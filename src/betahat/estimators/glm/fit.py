@@ -39,6 +39,7 @@ from betahat.fit.capabilities import (
     Deviance,
     Multiples,
     Refit,
+    Residuals,
     Unavailable,
 )
 from betahat.fit.combination import Combinations
@@ -204,6 +205,12 @@ class GLMFit(Fit):
             limit = np.copysign(np.inf, batch.matrix.dot(separation.direction))
             eta = np.where(separation.rows(batch.matrix), limit, eta)
         return eta
+
+    def weighted_residuals(self, batch: Batch, whitened: Matrix) -> Residuals:
+        rows = self.require_rows("This")
+        pearson = working_weights(rows).scales_and_residuals(batch)[1]
+        each = self.model.unit_deviance(rows.response(batch), self.linear_predictor(rows, batch))
+        return Residuals(np.copysign(np.sqrt(np.fmax(batch.weights * each, 0)), pearson), pearson)
 
     @property
     def scores(self) -> Scores | Unavailable:

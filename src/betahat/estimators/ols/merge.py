@@ -94,7 +94,7 @@ def _check_mergeable(fit: Fit, function: str) -> None:
     if (
         not fit.least_squares
         or fit.least_squares.whitened
-        or fit.printed
+        or not fit.unrounded
         or not fit.covariance.classical
         or fit.weight_type is SAMPLING
     ):

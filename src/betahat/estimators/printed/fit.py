@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,13 +21,16 @@ from betahat.estimators.linear import LinearFit
 from betahat.estimators.printed.names import REFERENCE
 from betahat.fit.capabilities import NO_LIKELIHOOD, NO_ROWS, LeastSquares, Unavailable
 from betahat.fit.combination import Combinations
-from betahat.fit.fit import Fit
 from betahat.fit.likelihood import Likelihood
 from betahat.fit.predict import Prediction
 from betahat.linalg.solution import Solution
 from betahat.notes import Note, option
 from betahat.results import Test, estimate_table, f_test
 from betahat.wording import counted, number, percent
+
+_TO_THE_DATA = "Fit the model to the data."
+_ROUNDED = Unavailable("the fit itself", "a printout holds less than that", _TO_THE_DATA)
+_NO_RANGES = Unavailable("the predictors' ranges", "a printout does not give them", _TO_THE_DATA)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,8 +43,6 @@ class SummaryFit(LinearFit):
         stated_f: The overall F statistic and its numerator's degrees of freedom, if printed.
         weighted: Whether the fit had weights, which the summary does not give.
     """
-
-    printed: ClassVar[bool] = True
 
     stated: Array
     stated_r2: float
@@ -63,6 +64,14 @@ class SummaryFit(LinearFit):
     @property
     def abbreviation(self) -> str:
         return "from a summary"
+
+    @property
+    def unrounded(self) -> Unavailable:
+        return _ROUNDED
+
+    @property
+    def ranges(self) -> Unavailable:
+        return _NO_RANGES
 
     @property
     def likelihood(self) -> Likelihood | Unavailable:
@@ -92,7 +101,7 @@ class SummaryFit(LinearFit):
         statistic, df, r2 = math.nan, self.df_model, self.stated_r2
         if self.stated_f:
             statistic, df = self.stated_f
-        elif df and (self.has_factor or (df == 1 and self.constant is not None)):
+        elif df and (self.factor or (df == 1 and self.constant is not None)):
             slopes = np.flatnonzero(self.coefficients.estimable)[-df:]
             statistic = (
                 super().f_test.statistic if df > 1 else self.table["statistic"][int(slopes[0])] ** 2
@@ -112,16 +121,6 @@ class SummaryFit(LinearFit):
                 "needs the data; use " + option("interval", "confidence") + "."
             )
         return self.sigma**2
-
-    def predict(self, new: Data = None, **options: Any) -> Prediction:
-        """As `Fit.predict`. Without the covariances, there are estimates and no intervals."""
-        found = self._predict(new, options)
-        text = "A summary does not give the data's range, so extrapolation is not marked."
-        note = Note("no_ranges", text)
-        return replace(found, notes=(*found.notes, note))
-
-    def _predict(self, new: Data, options: dict[str, Any]) -> Prediction:
-        return super().predict(new, **options)
 
     def sections(self) -> Iterator[Section]:
         unnamed = any(REFERENCE in levels.labels for levels in self.design.levels.values())
@@ -151,17 +150,21 @@ class VariancesOnly(Covariance):
 
     lacking: str = ""
 
+    def check_joint(self, loadings: Array) -> None:
+        if np.count_nonzero(loadings.any(axis=0)) > 1:
+            raise BetahatError(self.lacking)
+
     def spread(self, loadings: Array) -> Array:
         if (np.count_nonzero(loadings, axis=1) > 1).any():
             raise BetahatError(self.lacking)
         return super().spread(loadings)
 
     def matrix(self, loadings: Array) -> Array:
-        self.spread(np.abs(loadings).sum(axis=0, keepdims=True))
+        self.check_joint(loadings)
         return super().matrix(loadings)
 
     def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:
-        self.matrix(directions)
+        self.check_joint(directions)
         return super().wald(directions, gaps)
 
 
@@ -177,8 +180,6 @@ class PartialFit(SummaryFit):
         lacking: The error's message.
     """
 
-    has_factor: ClassVar[bool] = False
-
     stated_sigma: float
     lacking: str
 
@@ -191,11 +192,15 @@ class PartialFit(SummaryFit):
         """Only `__init__` gets here, as the class is frozen."""
         self.__dict__["_uncorrelated"] = uncorrelated
 
+    @property
+    def factor(self) -> Unavailable:
+        return Unavailable("the coefficients' covariances", "the summary lacks them", self.lacking)
+
     @cached_property
-    def _alone(self) -> LinearFit:
+    def _alone(self) -> SummaryFit:
         """The coefficients, each on its own."""
-        given = {f.name: getattr(self, f.name) for f in fields(Fit) if f.name != "solution"}
-        return LinearFit(solution=self.__dict__["_uncorrelated"], **given)
+        given = {f.name: getattr(self, f.name) for f in fields(SummaryFit) if f.name != "solution"}
+        return SummaryFit(solution=self.__dict__["_uncorrelated"], **given)
 
     @property
     def coefficients(self) -> Combinations:
@@ -217,16 +222,13 @@ class PartialFit(SummaryFit):
     def rss(self) -> float:
         return self.stated_sigma**2 * self.df_resid
 
-    @property
-    def constant_response(self) -> bool:
-        return False
-
     def constrain(self, k: Array, m: Array | float = 0.0) -> Combinations:
         found = self._alone.constrain(k, m)
-        self.covariance.matrix(found.loadings)  # refuses unless these are determined
+        self.covariance.check_joint(found.loadings)
         return found
 
-    def _predict(self, new: Data, options: dict[str, Any]) -> Prediction:
+    def predict(self, new: Data = None, **options: Any) -> Prediction:
+        """As `Fit.predict`. Without the covariances, there are estimates and no intervals."""
         if options.get("interval"):
             raise BetahatError(self.lacking)
         unknown = Covariance("classical", "classical", self.df_resid, math.nan)

@@ -32,7 +32,7 @@ from betahat.estimators.quantile.fit import (
 )
 from betahat.estimators.quantile.preprocessing import solve_quantiles
 from betahat.fit.capabilities import NO_SCORES
-from betahat.fit.fit import Recipe
+from betahat.fit.recipe import Recipe
 from betahat.formula.terms import Formula
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix

@@ -16,7 +16,7 @@ from betahat.design.batch import Batch
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.fit import capabilities
-from betahat.fit.capabilities import Refit, Unavailable
+from betahat.fit.capabilities import Discounts, Refit, Unavailable
 from betahat.fit.diagnosis import HANDLED, Check, Diagnosis
 from betahat.fit.fit import Fit
 from betahat.fit.storage import fit_fields
@@ -57,6 +57,10 @@ class ResistantFit(Fit):
     def _resistant(self) -> Resistant:
         psi = Bisquare() if self.estimator == "MM" else Huber()
         return Resistant(self.solution.theta, self.sigma, self.noise, psi, True)
+
+    @property
+    def discounts(self) -> Discounts:
+        return Discounts(lambda: self.std_residuals, lambda: self.row_weights)
 
     @cached_property
     def std_residuals(self) -> Array:

@@ -41,8 +41,7 @@ def component_residual(fit: Fit, *, terms: Terms = None) -> Figure:
 
     def measure(batch: Batch) -> list[Cloud]:
         y, eta = rows.response(batch), fit.linear_predictor(rows, batch)
-        with np.errstate(all="ignore"):
-            errors = (y - link.mean(eta)) / link.mean(eta, (), 1) if link.generalized else y - eta
+        errors = link.working_residuals(y, eta)
         return [
             Cloud(np.asarray(batch.column(name), float), part - centre + errors)
             for name, part, (*_, centre) in zip(shown, batch.matrix.dot(theta), curves, strict=True)

@@ -16,6 +16,7 @@ from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, check_choice
+from betahat.fit.capabilities import require
 from betahat.fit.combination import Combinations
 from betahat.fit.fit import Fit
 from betahat.fit.links import Link
@@ -84,8 +85,8 @@ class Curve(NamedTuple):
 
 def _over_rows(predictors: Predictors, on: MeanScale, weights: str) -> bool:
     """Through a generalised link, the mean at the others' means is not the mean over their mix."""
-    curved = on.link.generalized and not on.link.linear
-    return curved and weights == "proportional" and predictors.fit.rows is not None
+    curved = predictors.fit.distribution and not on.link.linear
+    return bool(curved) and weights == "proportional" and predictors.fit.rows is not None
 
 
 def drawn_scale(fit: Fit, scale: str | None) -> tuple[MeanScale, str]:
@@ -105,7 +106,7 @@ def _quantity(fit: Fit, on: MeanScale) -> str:
 
 
 def _is_chance(fit: Fit, on: MeanScale) -> bool:
-    return on.link.generalized and is_chance(fit)
+    return is_chance(fit) and on.link.scale == "response"
 
 
 def effects(
@@ -117,10 +118,7 @@ def effects(
     scale: str | None = None,
 ) -> Figure:
     """The mean response along each predictor, at several values of one it interacts with."""
-    if fit.printed:
-        raise BetahatError(
-            'A printout does not give the predictors\' ranges. Use the kind "coefficients".'
-        )
+    require(fit.ranges, 'The plot "effects"')
     predictors, level = Predictors(fit), fit.level if level is None else level
     (names, cut), (on, typical_only) = _chosen(predictors, terms), drawn_scale(fit, scale)
     caption = f"With {percent(level)} confidence intervals.{_held(predictors, on, weights)}"
@@ -184,11 +182,11 @@ def data_and_fit(
         sweeps = (_sweep(predictors, name) for name in names)
         curves = [Curve.along(predictors, axis, [], on, level, weights) for axis in sweeps]
     points: Sequence[Cloud | BinMeans]
-    alike = fit.equal_variances and not fit.link.generalized
+    alike = fit.equal_variances and not fit.distribution
     centre = "mean" if fit.link.quantile is None else fit.link.average
     band = "darker band" if alike else "band"
     caption = f"The {band} is the {percent(level)} confidence interval for the {centre}"
-    if fit.link.generalized:
+    if fit.distribution:
         points = _binned(curves, fit, on, group, as_observed)
         caption += ". Each dot is the mean of a group of rows."
     else:
@@ -243,8 +241,7 @@ def _around(
     heights = [curve.linear.estimate for curve in curves]
 
     def measure(batch: Batch) -> list[Cloud]:
-        residuals, clouds = batch.matrix.dot(theta), []
-        residuals -= fit.added_effects(batch) if fit.absorbed else 0
+        residuals, clouds = batch.matrix.dot(theta) - fit.held_effects(batch), []
         for curve, eta, x in zip(curves, heights, _places(curves, batch, group), strict=True):
             y = rows.response(batch) if as_observed else _read_off(curve, eta, x) + residuals
             jitter = 0.4 * (lots(batch.positions(), 0) - 0.5) if curve.axis.levels else 0

@@ -12,6 +12,8 @@ from betahat.arrays import Array
 from betahat.data.sampling import lots
 from betahat.design.batch import Batch
 from betahat.errors import BetahatError
+from betahat.fit.capabilities import require
+from betahat.fit.fit import Fit
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, Terms, numbers
 from betahat.present.drawing.cloud import Cloud, shading
@@ -21,8 +23,7 @@ from betahat.wording import amount, percent, quantile_name
 
 if TYPE_CHECKING:
     from betahat.diagnostics.boxcox import BoxCox
-    from betahat.estimators.quantile.fit import QuantileFit, QuantileFits
-    from betahat.estimators.resistant.fit import ResistantFit
+    from betahat.estimators.quantile.fit import QuantileFits
 
 _MOST_POINTS, _MOST_LINES, _MOST_NAMED = 3000, 12, 8
 _DISCOUNTED = 0.5
@@ -45,9 +46,10 @@ def profile(result: BoxCox) -> Figure:
     return figure
 
 
-def discounted(fit: ResistantFit) -> Figure:
+def discounted(fit: Fit) -> Figure:
     """The residuals against the fitted values, with the rows that count for little marked."""
-    fitted, residuals, weights = fit.fitted, fit.std_residuals, fit.row_weights
+    discounts = require(fit.discounts, "This plot")
+    fitted, residuals, weights = fit.fitted, discounts.residuals(), discounts.weights()
     caption = (
         "Numbers are rows of the data. Outliers stand out here, since they hardly move the fit."
     )
@@ -71,9 +73,9 @@ def discounted(fit: ResistantFit) -> Figure:
     return figure
 
 
-def shares_below(fit: QuantileFit) -> Figure:
+def shares_below(fit: Fit) -> Figure:
     """The residuals, and in groups of like fitted values the share of the rows below the fit."""
-    rows, tau = fit.require_rows('The plot "residuals"'), fit.quantile
+    rows, tau = fit.require_rows('The plot "residuals"'), fit.link.quantile or 0.5
 
     def measure(batch: Batch) -> Array:
         fitted = fit.linear_predictor(rows, batch)

@@ -12,7 +12,7 @@ from betahat.arrays import Array
 from betahat.data.sampling import Lottery, lots
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
-from betahat.diagnostics.deletion import Deletion, Residuals
+from betahat.diagnostics.deletion import Deletion
 from betahat.diagnostics.quantile_residuals import QuantileResiduals
 from betahat.errors import BetahatError, check_count
 from betahat.fit.capabilities import require
@@ -67,7 +67,7 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
     A generalised linear model's are quantile residuals, which `seed` randomises for counts.
     """
     rows, deletion, theta = _rows(fit, "residuals"), Deletion(fit), fit.solution.theta
-    if fit.solution.perfect or not fit.df_resid:
+    if fit.perfect or not fit.df_resid:
         raise BetahatError(
             'The fit is perfect, so it has no residuals to draw. Use the kind "fit".'
         )
@@ -77,9 +77,8 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
         whitened, positions = batch.whitened(), batch.positions()
         measures = deletion(batch, whitened)
         leverage, standard, cooks_d = measures.leverage, measures.std_resid, measures.cooks_d
-        fitted, residual, pulled = fit.linear_predictor(rows, batch), whitened.dot(-theta), standard
-        if fit.link.generalized:
-            fitted = fit.link.mean(fitted)
+        fitted, residual, pulled = fit.fitted_values(rows, batch), whitened.dot(-theta), standard
+        if fit.distribution:
             with np.errstate(all="ignore"):  # Pearson's, of which Cook's distance is a function
                 pulled = np.sign(standard) * np.sqrt(
                     cooks_d * (fit.rank + fit.absorbed_rank) * (1 / leverage - 1)
@@ -103,7 +102,7 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
         residual = standard = "Quantile residual"
         caption += " Quantile residuals are normal if the model is right"
         caption += "; each is drawn at random within its count's range." if quantiles.steps else "."
-    elif fit.link.generalized:
+    elif fit.distribution:
         residual = standard = "Deviance residual"
         caption += " The model assumes no distribution, so these need not be normal."
     else:
@@ -125,7 +124,7 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
         second,
         "Normal quantile",
         standard,
-        "Are they normal?" if fit.link.generalized else "Are the errors normal?",
+        "Are they normal?" if fit.distribution else "Are the errors normal?",
     )
     canvas.label(third, x, f"√|{standard.lower()}|", "Is the spread even?")
     canvas.label(fourth, "Leverage", y, "Does any row pull the fit?")
@@ -140,7 +139,7 @@ def _rows(fit: Fit, kind: str) -> Rows:
 def _transformed(fit: Fit) -> str:
     if fit.least_squares and fit.least_squares.whitened:
         return " The rows are whitened by the fitted error structure."
-    if fit.link.generalized:
+    if fit.distribution:
         return " They are on the link's scale, and each row is scaled by its precision."
     return " Each row is scaled by the root of its weight." if fit.weights else ""
 
@@ -198,9 +197,8 @@ def added_variable(fit: Fit, *, terms: Terms = None) -> Figure:
 
     def measure(batch: Batch) -> list[Cloud]:
         whitened = batch.whitened()
-        residuals, remainders = whitened.dot(-solution.theta), whitened.dot(directions)
-        if fit.link.generalized:
-            residuals = Residuals.of(fit, batch).pearson
+        residuals = fit.weighted_residuals(batch, whitened).pearson
+        remainders = whitened.dot(directions)
         return [Cloud(x, b * x + residuals) for x, b in zip(remainders, slopes, strict=True)]
 
     clouds, response = rows.reduce(measure), fit.design.response
@@ -225,7 +223,7 @@ def observed(fit: Fit, *, scale: str | None = None) -> Figure:
 
     def measure(batch: Batch) -> Cloud:
         y = rows.response(batch)
-        y = fit.link(y) if fit.link.generalized and not on.link.generalized else on.link.observed(y)
+        y = on.link.observed(y) if on.link.scale == "response" else fit.link.linearized(y)
         return Cloud(on.mean(fit.linear_predictor(rows, batch), batch.matrix), y)
 
     cloud = rows.reduce(measure)

@@ -56,7 +56,7 @@ def _measure(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> tuple[Outcome,
     """How the changes are told, and what they are changes in."""
     link, outcome = fit.link, Outcome.of(fit, result.level, vocabulary)
     as_it_is = outcome._replace(factor=1, unit="", logged=False, geometric=False)
-    if result.scale == "model" and link.generalized:
+    if result.scale == "model" and fit.distribution:
         return as_it_is, f"the {link.function} of the mean of `{link.name}`"
     if is_chance(fit):
         return as_it_is._replace(factor=100, unit=POINTS), f"the chance of {event(fit)}"
@@ -112,7 +112,7 @@ def change(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Answer:
 
 
 def _before_and_after(fit: Fit, result: WhatIf) -> str:
-    if not (result.before and fit.link.generalized):
+    if not (result.before and fit.distribution):
         return ""
     chance, before = is_chance(fit), result.before[0]
     factor, after = 100 if chance else 1, before + result.table["estimate"][0]

@@ -207,7 +207,7 @@ class ReportBuilder:
         else:
             options["terms"] = None if names == self._predictors else names
             yield self._picture("The data and the fit", "fit", **options)
-        if not interacting and (fit.ratio_name or fit.printed or fit.absorbed):
+        if not interacting and (fit.ratio_name or not fit.ranges or fit.absorbed):
             null = 1 if fit.ratio_name else "zero"
             caption = f"An interval that crosses {null} could be an increase or a decrease."
             yield self._picture("The estimates and their uncertainty", "coefficients", caption)
@@ -262,4 +262,4 @@ class ReportBuilder:
         # A term of one column has its test beside its coefficient.
         if tests and any(len(term.columns) > 1 for term in fit.design.terms):
             yield tables.tests(tests, words)
-        yield None if fit.printed else tables.ranges(fit, words)
+        yield tables.ranges(fit, words) if fit.ranges else None

@@ -17,7 +17,7 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.inference.names import Names
-from betahat.notes import Note, option
+from betahat.notes import Note
 from betahat.results import Titled, estimate_table, t_quantile
 from betahat.wording import amount, listing, number, percent
 
@@ -178,9 +178,9 @@ def _coefficient(fit: Fit, term: str) -> _Coefficient:
     if others:
         names = listing((fit.design.names[k] for k in (place, *others)), last="or")
         raise BetahatError(f"`{term}` has several coefficients. Choose {names}.")
-    if fit.printed and not fit.covariance.classical:
-        raise BetahatError("`sensitivity` needs a printout with classical standard errors.")
-    if fit.df_resid < 2 or (not fit.printed and fit.solution.perfect):
+    if not fit.covariance.classical:
+        require(fit.unrounded, "`sensitivity` under robust standard errors")
+    if fit.df_resid < 2 or fit.perfect:
         raise BetahatError(
             "The fit leaves no variation for a confounder to explain. Use fewer terms."
         )
@@ -202,10 +202,7 @@ def _bounds(
     notes: list[Note],
 ) -> pl.DataFrame:
     """Cinelli and Hazlett's bounds, for a confounder orthogonal to the covariates."""
-    if fit.printed:
-        raise BetahatError(
-            option("benchmark") + " needs the fit itself, which a printout is not. Use `lm`."
-        )
+    require(fit.unrounded, "A benchmark")
     if own.place in (places := _places(fit, benchmark)):
         raise BetahatError(f"`{benchmark}` cannot be its own benchmark. Choose another covariate.")
     times = _multiples(strength)
