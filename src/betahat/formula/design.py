@@ -116,7 +116,7 @@ class Design:
         numeric = (node for node in self.formula.variables if node.code not in self.levels)
         return [node.code for node in numeric if stands_alone(node, self.formula.response)]
 
-    @property
+    @cached_property
     def settable(self) -> list[str]:
         """What a question can give values to: those, and the other variables' columns."""
         nodes = (*self.formula.variables, *self.formula.offsets)

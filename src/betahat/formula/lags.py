@@ -80,5 +80,6 @@ def is_plain(variable: Node) -> bool:
 
 def history(names: Iterable[str], column: str) -> list[str]:
     """Those of a block's columns that are this one at other times."""
-    calls = tuple(f"{function}({quote_name(column)}, " for function in ("lag", "lead"))
+    quoted = quote_name(column)
+    calls = f"lag({quoted}, ", f"lead({quoted}, "
     return [name for name in names if name.startswith(calls)]

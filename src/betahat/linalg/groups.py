@@ -40,7 +40,9 @@ class GroupSums:
             entries = block.sparse.tocoo()
             values, places = entries.data * weights[entries.row], (codes[entries.row], entries.col)
             self._sparse = [type(block.sparse)((values, places), (count, block.width))]
-        if block.n and (codes[1:] >= codes[:-1]).all():
+        if count == 1:
+            self._totals = np.dot(block.dense, weights)[:, None]
+        elif block.n and (codes[1:] >= codes[:-1]).all():
             starts = np.flatnonzero(np.diff(codes, prepend=-1))
             sums = np.add.reduceat(block.dense * weights, starts, axis=1)
             self._pending.append((codes[starts], sums))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -139,13 +139,13 @@ class Totals(NamedTuple):
     Attributes:
         counts: The rows; their weight; those that lie beyond the data, before or after the
             change; and those among them whose prediction the data cannot estimate.
-        change: The parts of the change's `Quantities`, as sums.
+        change: The gradients of the change and, under a curved link, its values and smearing.
         before: The same for the mean before the change, if ratios are wanted.
     """
 
-    counts: Array
-    change: tuple[GroupSums, Array]
-    before: tuple[GroupSums, Array] | tuple[()]
+    counts: GroupSums
+    change: Sequence[GroupSums]
+    before: Sequence[GroupSums]
 
     def __add__(self, other: Any) -> Totals:  # type: ignore[override]
         return Totals(*add(tuple(self), tuple(other)))
@@ -178,43 +178,47 @@ class ScenarioEffect:
         weights: Array,
         effects: Array | float = 0.0,
         observed: Matrix | None = None,
-        copies: Array | None = None,
+        copies: Array | float = 1.0,
     ) -> Totals:
         """The sums for rows at their `start`. Rows that are as `observed` lie within the data."""
-        end, link, theta = self._scenario.after(start), self._on.link, self._fit.solution.theta
+        end, link = self._scenario.after(start), self._on.link
         before = rows_at(self._fit, start) if observed is None else observed
         after = rows_at(self._fit, end)
         beyond, unknown = self._placed(after, end)
         if observed is None:
             beyond, unknown = np.logical_or((beyond, unknown), self._placed(before, start))
-        etas = [rows.dot(theta) + effects for rows in (before, after)]
-        if self._fit.infinite and not link.linear:
-            # A row at one limit both times has no change. One that reaches or leaves a limit has
-            # a change whose error is unknown.
-            etas = [self._or_limit(*each) for each in zip(etas, (before, after), strict=True)]
-            stays = np.isinf(etas[0]) & (etas[0] == etas[1])
-            beyond, unknown = beyond & ~stays, ~(stays | np.isfinite(etas).all(axis=0))
-        tallies = (copies, weights, beyond if copies is None else beyond * copies, unknown)
-        counts = np.array([np.bincount(groups, each, count) for each in tallies], float)
 
-        def sums(gradients: Matrix, values: Array) -> tuple[GroupSums, Array]:
-            totals = [np.bincount(groups, each * weights, count) for each in values]
-            return GroupSums(gradients, weights, groups, count), np.array(totals)
-
-        def expanded(rows: Matrix, eta: Array) -> tuple[Matrix, Array]:
-            value, slope, smeared = self._on.expand(eta, rows)
-            return rows.scaled(np.nan_to_num(slope)), np.vstack([value, smeared])
+        def sums(*parts: Matrix) -> list[GroupSums]:
+            return [GroupSums(part, weights, groups, count) for part in parts]
 
         if link.linear:
-            change = sums(combined(after, before, -1), np.empty((0, 0)))
-            means = sums(*expanded(before, etas[0])) if link.has_ratios else ()
-            return Totals(counts, change, means)
-        old, new = expanded(before, etas[0]), expanded(after, etas[1])
-        return Totals(counts, sums(combined(new[0], old[0], -1), new[1] - old[1]), sums(*old))
+            change = sums(combined(after, before, -1))
+            old = self._expanded(before, self._eta(before, effects)) if link.has_ratios else []
+        else:
+            first, second = (self._eta(rows, effects) for rows in (before, after))
+            if self._fit.infinite:
+                # A row at one limit both times has no change. One that reaches or leaves a limit
+                # has a change whose error is unknown.
+                stays = np.isinf(first) & (first == second)
+                beyond &= ~stays
+                unknown = ~(stays | (np.isfinite(first) & np.isfinite(second)))
+            old, new = self._expanded(before, first), self._expanded(after, second)
+            change = sums(*(combined(a, b, -1) for a, b in zip(new, old, strict=True)))
+        tallies = np.array(np.broadcast_arrays(copies, weights, beyond * copies, unknown), float)
+        counts = GroupSums(Matrix(tallies), np.ones(start.size), groups, count)
+        return Totals(counts, change, sums(*old))
 
-    def _or_limit(self, eta: Array, rows: Matrix) -> Array:
-        predictor = self._predictor
+    def _eta(self, rows: Matrix, effects: Array | float) -> Array:
+        fit, predictor = self._fit, self._predictor
+        eta = rows.dot(fit.solution.theta) + effects
+        if not fit.infinite or self._on.link.linear:
+            return eta
         return predictor.or_limit(eta, rows, predictor.estimable(rows, predictor.leverage(rows)))
+
+    def _expanded(self, rows: Matrix, eta: Array) -> list[Matrix]:
+        """The gradient of each row's mean, and that mean beside its dependence on the smearing."""
+        value, slope, smeared = self._on.expand(eta, rows)
+        return [rows.scaled(np.nan_to_num(slope)), Matrix(np.vstack([value, smeared]))]
 
     def _placed(self, matrix: Matrix, rows: Block) -> tuple[Mask, Mask]:
         """Whether each row lies beyond the data, and whether it cannot even be predicted."""

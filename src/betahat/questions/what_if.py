@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,7 @@ from betahat.inference.marginal.axes import Axis, Predictors, count_levels
 from betahat.inference.marginal.cells import cell_columns, cell_labels, crossed, flat_index
 from betahat.inference.marginal.points import observed_columns, repeated, with_columns
 from betahat.inference.marginal.quantities import Quantities, with_ratios
+from betahat.linalg.groups import GroupSums
 from betahat.notes import Note, option
 from betahat.questions.causes import carry_over_notes, causal_note
 from betahat.questions.scenario import Scenario, ScenarioEffect, Settings, Totals
@@ -88,18 +89,19 @@ class _Cells(NamedTuple):
         *,
         averaged: bool,
     ) -> _Cells:
-        counts = np.hstack([part.counts for part in parts])
+        def joined(sums: Sequence[GroupSums]) -> Array:
+            return np.hstack([each.matrix().toarray() for each in sums])
+
+        counts = joined([part.counts for part in parts])
         places = np.flatnonzero(counts[0])
         rows, weight, beyond, unknown = counts[:, places]
 
-        def means(sums: Sequence[Any]) -> Quantities:
-            gradients = (
-                np.hstack([each[0].matrix().toarray() for each in sums])[:, places] / weight
-            ).T
-            if not len(sums[0][1]):
-                return Quantities.linear(fit, on.link.unit * gradients)
-            values = np.hstack([each[1] for each in sums])[:, places] / weight
-            return Quantities(gradients, np.where(unknown, np.nan, values[0]), values[1:].T)
+        def means(sums: Sequence[Sequence[GroupSums]]) -> Quantities:
+            gradients, *curved = (joined(s)[:, places] / weight for s in zip(*sums, strict=True))
+            if not curved:
+                return Quantities.linear(fit, on.link.unit * gradients.T)
+            (values,) = curved
+            return Quantities(gradients.T, np.where(unknown, np.nan, values[0]), values[1:].T)
 
         change = means([part.change for part in parts])
         before = means([part.before for part in parts]) if on.link.has_ratios else None
@@ -260,7 +262,7 @@ def _over_rows(
         ]
 
     totals = rows.reduce(measure)
-    over = f"averaged over {counted(int(totals[0].counts[0].sum()), 'row')}"
+    over = f"averaged over {counted(int(totals[0].counts.matrix().dense[0].sum()), 'row')}"
     over += f", by {listing(by, quote='')}" if by else ""
     return _Cells.of(fit, on, [*groups, *axes], totals, over, averaged=True)
 
