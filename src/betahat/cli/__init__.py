@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import importlib.util
 import os
 import sys
 import warnings
@@ -148,6 +149,21 @@ def _fail(message: str) -> int:
     return 2
 
 
+def _defer_numpy_tools() -> None:
+    """Let NumPy's Fortran and testing tools load on first use, by `importlib`'s own recipe.
+
+    SciPy touches every name in NumPy, and importing these two is a tenth of a small fit's time.
+    """
+    import numpy
+
+    for name in ("f2py", "testing"):
+        if name not in vars(numpy) and (spec := importlib.util.find_spec(f"numpy.{name}")):
+            spec.loader = importlib.util.LazyLoader(spec.loader)  # type: ignore[arg-type]
+            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name, module)
+
+
 def run() -> NoReturn:
     """The program itself."""
     # On a small file, collecting garbage during imports and tearing the interpreter down would
@@ -158,6 +174,8 @@ def run() -> NoReturn:
     sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if any(word in COMMANDS for word in sys.argv[1:]):  # the list of commands needs no NumPy
+        _defer_numpy_tools()
     status = main()
     atexit._run_exitfuncs()
     os._exit(status)

@@ -28,7 +28,8 @@ _DATES = {
 
 def date_format(cell: str) -> str | None:
     """The format of a cell that looks like a date, with the order of day and month left open."""
-    if len(cell) < 6 or not re.search(r"\d[-/., ]|\d{4}$", cell):
+    decimal = cell.removeprefix("-").replace(".", "", 1).isdecimal()
+    if len(cell) < 6 or decimal or not re.search(r"\d[-/., ]|\d{4}$", cell):
         return None
     for pattern, form in _DATES.items():
         if found := re.fullmatch(pattern + _TIME, cell):
