@@ -49,6 +49,11 @@ def warn(message: str) -> None:
     warnings.warn(printable(message), BetahatWarning, stacklevel=depth)
 
 
+def without_warnings() -> warnings.catch_warnings[None]:
+    """A context for work that would only repeat the warnings that a fit has given already."""
+    return warnings.catch_warnings(action="ignore", category=BetahatWarning)
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the `known` names, or else lists them."""
     from difflib import get_close_matches

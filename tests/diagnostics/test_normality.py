@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from betahat.diagnostics.normality import shapiro_wilk
+from betahat.fit.normality import shapiro_wilk
 
 
 # R: shapiro.test(qnorm(ppoints(n, 0.5)) + sin(1:n)^3 * 5 / n^0.4)

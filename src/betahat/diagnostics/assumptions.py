@@ -19,7 +19,6 @@ from betahat.diagnostics.calls import fitting_by, leaving_out, reformulating, re
 from betahat.diagnostics.curvature import Powers, Reset
 from betahat.diagnostics.deletion import LARGE_COOKS_D, least_squares_rows
 from betahat.diagnostics.masking import Masked
-from betahat.diagnostics.normality import shapiro_wilk
 from betahat.diagnostics.remedies import Trials
 from betahat.diagnostics.residuals import Extreme, breusch_pagan, durbin_watson, summarize_residuals
 from betahat.diagnostics.vif import (
@@ -44,6 +43,7 @@ from betahat.fit.diagnosis import (
     Diagnosis,
 )
 from betahat.fit.fit import Fit
+from betahat.fit.normality import shapiro_wilk
 from betahat.notes import Advice, Note, option
 from betahat.wording import amount, counted, listing, p_clause
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Likelihood(NamedTuple):
     """A maximised likelihood.
@@ -62,6 +64,12 @@ def comparable(likelihoods: Sequence[Likelihood]) -> bool:
     """Whether the likelihoods, and so their AICs and BICs, compare as they stand."""
     same_data = len({(each.of, each.subset) for each in likelihoods}) == 1
     return same_data and same_restriction(likelihoods)
+
+
+def nested_errors(reduced: Likelihood, full: Likelihood) -> bool:
+    """Whether the one's model of the errors is a special case of the other's."""
+    alike = reduced.family == full.family and np.array_equal(reduced.given, full.given)
+    return alike and reduced.structure.items() <= full.structure.items()
 
 
 def normal_loglik(rss: float, n: int, log_weights: float) -> float:

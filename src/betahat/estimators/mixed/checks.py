@@ -23,6 +23,7 @@ from betahat.fit.diagnosis import (
     Diagnosis,
 )
 from betahat.fit.estimates import Estimates
+from betahat.fit.normality import shapiro_wilk
 from betahat.notes import Advice
 from betahat.results import f_tail
 
@@ -111,13 +112,13 @@ def _spread(products: Array) -> Diagnosis:
 
 def _normality(check: Check, samples: Sequence[tuple[str, Array]]) -> Diagnosis:
     """The least normal of some named samples, with Bonferroni's p-value."""
-    from scipy.stats import shapiro
-
-    tests = [(shapiro(x), name) for name, x in samples if len(x) >= _LEAST_TESTED and np.ptp(x)]
+    tests = [
+        (*shapiro_wilk(x), name) for name, x in samples if len(x) >= _LEAST_TESTED and np.ptp(x)
+    ]
     if not tests:
         return Diagnosis(check, verdict=UNTESTED, text="There are too few, or they do not vary.")
-    test, name = min(tests, key=lambda each: each[0].pvalue)
-    found = Diagnosis(check, float(test.statistic), min(float(test.pvalue) * len(tests), 1.0))
+    w, p_value, name = min(tests, key=lambda each: each[1])
+    found = Diagnosis(check, w, min(p_value * len(tests), 1.0))
     text = (
         f"{name} are not normal. That matters for prediction intervals and for the variances' "
         "intervals, and little for the coefficients'."

@@ -1,6 +1,7 @@
 """Shapiro and Wilk's test of normality, by Royston's (1992) approximations.
 
-SciPy has it, but importing `scipy.stats` takes as long as all the rest of `betahat check`.
+SciPy has it, and the tests compare the two. But importing `scipy.stats` takes about as long as all
+the rest of `betahat check`.
 """
 
 from __future__ import annotations
