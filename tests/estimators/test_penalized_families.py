@@ -136,3 +136,31 @@ def test_a_penalty_keeps_separated_estimates_finite_and_its_absence_is_refused()
 def test_mistakes(formula, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.lasso(formula, simulated(40, 3)[0], **options)
+
+
+def test_score_counts_a_proportions_trials(tmp_path):
+    rng = np.random.default_rng(0)
+    x, size = rng.normal(size=60), rng.integers(1, 30, 60)
+    events = rng.binomial(size, special.expit(x))
+    data = {"x": x, "y": events / size, "no. tried": size, "events": events, "rest": size - events}
+    options = {"family": "binomial", "lambdas": 0.0, "folds": None}
+    path = bh.lasso("y ~ x", data, weights="no. tried", **options)
+    path.save(tmp_path / "path.json")
+    expected = bh.score(bh.glm("cbind(events, rest) ~ x", data, family="binomial"), data)
+    for model in (path, bh.load(tmp_path / "path.json")):
+        found = bh.score(model, data)
+        assert_allclose([found.deviance, found.auc], [expected.deviance, expected.auc], rtol=1e-9)
+
+    # Sampling weights are not trials, so each row counts once.
+    survey = {"weights": "no. tried", "weight_type": "sampling"}
+    found = bh.score(bh.lasso("y ~ x", data, **survey, **options), data)
+    once = bh.score(path, {"x": x, "y": data["y"]})
+    assert found.deviance == pytest.approx(once.deviance)
+    assert once.deviance != pytest.approx(expected.deviance, rel=0.01)
+
+
+def test_score_says_when_a_loaded_path_was_interpolated(tmp_path):
+    data, _ = simulated(50, 3)
+    bh.lasso("gaussian ~ x0 + x1", data, lambdas=[0.1, 0.01]).save(tmp_path / "path.json")
+    (note,) = bh.score(bh.load(tmp_path / "path.json"), data, at=0.05).notes
+    assert note.code == "interpolated"

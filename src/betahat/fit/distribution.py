@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from betahat.arrays import Array
+from betahat.design.batch import Batch
+from betahat.design.rows import Rows
 from betahat.fit.capabilities import Unavailable
 
-NO_DISTRIBUTION = Unavailable(
+NO_DISTRIBUTION: Unavailable = Unavailable(
     "a generalised linear model", "this fit is not one", "Use the plots of its residuals."
 )
 
@@ -24,6 +26,8 @@ class Distribution(NamedTuple):
         links: The links that it takes.
         variance: V(μ), which is multiplied by the dispersion and divided by the weight.
         cumulative: P(Y ≤ y) from y, μ and the weights; None if only a variance is assumed.
+        deviance: Each row's deviance for a weight of 1, from its response and its η.
+        check: Refuses a batch of the rows if its response has an impossible value.
     """
 
     family: str
@@ -33,3 +37,5 @@ class Distribution(NamedTuple):
     links: tuple[str, ...]
     variance: Callable[[Array], Array]
     cumulative: Callable[[Array, Array, Array], Array] | None
+    deviance: Callable[[Array, Array], Array]
+    check: Callable[[Rows, Batch], None]

@@ -11,10 +11,12 @@ from betahat.data.opening import Data
 from betahat.data.saved import write_document
 from betahat.data.write import PathLike, check_not_input
 from betahat.design.lagged import Timeline
+from betahat.design.weights import PRECISION
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
 from betahat.fit.codes import code_notes
+from betahat.fit.equation import Equation
 from betahat.fit.estimates import Estimates
 from betahat.fit.notes import reading_aids
 from betahat.fit.predict import Prediction, predict
@@ -77,7 +79,22 @@ class Fit(Estimates):
             subset: A condition on the new rows. The others get NaN.
             output: A CSV, TSV, Parquet or Arrow file to stream the rows to.
         """
-        return predict(self, new, interval, level, scale, keep, subset, output)
+        return predict(self.equation(), new, scale, keep, subset, output, interval, level)
+
+    def equation(self) -> Equation:
+        """What `predict` and `score` work from."""
+        return Equation(
+            design=self.design,
+            shift=self.solution.shift,
+            link=self.link,
+            distribution=self.distribution,
+            rows=self.rows,
+            linear_predictor=self.linear_predictor,
+            find_smearing=lambda: self.smearing,
+            find_support=lambda: self.support,
+            precisions=self.weights if self.weight_type is PRECISION else None,
+            inference=self,
+        )
 
     def update(self, formula: str | None = None, **options: Any) -> Self:
         """Fit again with changes. In `formula`, `.` is the same side as it stands: ". ~ . + age".

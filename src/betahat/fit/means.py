@@ -10,33 +10,16 @@ from scipy import special
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
 from betahat.errors import BetahatError
+from betahat.fit.equation import Equation
 from betahat.fit.estimates import Estimates
 from betahat.fit.links import Link
 from betahat.fit.scales import choose_scale
 from betahat.fit.smearing import Smearing
-from betahat.formula.design import Design
 from betahat.linalg.matrix import Matrix
 from betahat.notes import Note, option
 
 # The share of an error by which the smearing is moved, to find a derivative.
 _STEP = 2.0**-10
-
-
-def smearing_notes(design: Design, link: Link, by: str, contradiction: str) -> list[Note]:
-    """A note on smearing `by` the levels of a term, or an error if no smearing holds."""
-    if contradiction:
-        raise BetahatError(
-            f"A mean of `{link.name}` cannot be found from the residuals of `{design.response}`, "
-            f"because {contradiction}. Model `{link.name}` itself, such as by `glm` with "
-            + option("link", "log")
-            + " and "
-            + option("cov", "HC3")
-            + ", or use "
-            + option("scale", "model")
-            + "."
-        )
-    text = f"The spread differs with {by}, so each level has its own smearing."
-    return [Note("smearing_by_group", text)] if by else []
 
 
 class Expansion(NamedTuple):
@@ -67,7 +50,7 @@ class MeanScale(NamedTuple):
     notes: tuple[Note, ...] = ()
 
     @classmethod
-    def of(cls, fit: Estimates, scale: str | None) -> MeanScale:
+    def of(cls, fit: Estimates | Equation, scale: str | None) -> MeanScale:
         """The scale "model" or "response", or for None the fit's default."""
         link, notes = choose_scale(fit.design, fit.link, scale)
         if not link.smeared:
@@ -77,7 +60,21 @@ class MeanScale(NamedTuple):
                 f"A mean of `{link.name}` needs the residuals, which a merged fit or a summary "
                 "lacks. Use " + option("scale", "model") + ", or fit the model to all the rows."
             )
-        notes += smearing_notes(fit.design, link, smearing.by, smearing.contradiction)
+        if smearing.contradiction:
+            raise BetahatError(
+                f"A mean of `{link.name}` cannot be found from the residuals of "
+                f"`{fit.design.response}`, because {smearing.contradiction}. Model `{link.name}` "
+                "itself, such as by `glm` with "
+                + option("link", "log")
+                + " and "
+                + option("cov", "HC3")
+                + ", or use "
+                + option("scale", "model")
+                + "."
+            )
+        if smearing.by:
+            text = f"The spread differs with {smearing.by}, so each level has its own smearing."
+            notes.append(Note("smearing_by_group", text))
         return cls(link, smearing, tuple(notes))
 
     def mean(self, eta: Array, rows: Matrix) -> Array:

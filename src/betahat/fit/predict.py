@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
 from betahat.arrays import Array, Mask
-from betahat.data.opening import Data, as_source
-from betahat.data.source import as_names
+from betahat.data.opening import Data
 from betahat.data.write import PathLike, check_not_input, collect, written_note
 from betahat.design.batch import Batch
-from betahat.design.new_rows import new_rows
-from betahat.design.prepare import column_or_expression
 from betahat.design.rows import Rows
-from betahat.errors import BetahatError, check_choice, check_fraction
-from betahat.fit.capabilities import NO_ROWS, KnownGroups, require
+from betahat.errors import check_choice, check_fraction
+from betahat.fit.capabilities import KnownGroups
+from betahat.fit.equation import Equation
 from betahat.fit.estimates import Estimates
 from betahat.fit.means import MeanScale
 from betahat.fit.smearing import Smearing
 from betahat.fit.support import RANGE_UNKNOWN
-from betahat.formula.design import Design
-from betahat.formula.syntax import Node
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.shift import Shift
-from betahat.notes import Note, option
+from betahat.notes import Note
 from betahat.results import Titled, f_quantile, t_quantile
-from betahat.wording import counted, listing, percent
+from betahat.wording import counted, percent
 
 # Centred rows are dense, however many levels a factor has, so few are held at once.
 _CENTRED_ROWS = 4096
@@ -113,16 +107,40 @@ class Predictor:
         return np.hstack(parts)
 
 
-class BatchPrediction:
-    """A fit's predictions for one batch. Each part is worked out only when it is asked for.
+class BatchMeans:
+    """One batch's predictions, by a model that has no standard errors.
 
     Attributes:
-        leverage: Each row's, without regard to any absorbed effects.
+        eta: The linear predictor. Where it is not `estimable` it is NaN, or a limit of ±∞.
         estimable: The rows that have a prediction.
-        eta: The linear predictor. For the other rows it is NaN, or its limit under separation.
+        leverage: Each row's, without regard to any absorbed effects; 0 if it is not known.
     """
 
-    def __init__(self, predictor: Predictor, means: MeanScale, rows: Rows, batch: Batch) -> None:
+    def __init__(self, means: MeanScale, batch: Batch, eta: Array) -> None:
+        self._means, self._batch, self.eta = means, batch, eta
+        self.estimable, self.leverage = np.ones(batch.n, bool), np.zeros(batch.n)
+
+    @property
+    def mean(self) -> Array:
+        return self._means.mean(self._eta_to_smear, self._batch.matrix)
+
+    @property
+    def _eta_to_smear(self) -> Array:
+        return self.eta
+
+    def margin_for_one(self, level: float) -> Array:
+        """How far one new observation may lie from η. That is a quantile, so it is not smeared."""
+        return np.full(self._batch.n, np.nan)
+
+    def columns(self, interval: str, level: float) -> dict[str, Array]:
+        """The estimates, with any standard errors and ends of the `interval`."""
+        return {"estimate": self.mean}
+
+
+class BatchPrediction(BatchMeans):
+    """One batch's predictions by a fit. Each part is worked out only when it is asked for."""
+
+    def __init__(self, predictor: Predictor, means: MeanScale, batch: Batch, eta: Array) -> None:
         self._predictor, self._means, self._batch, fit = predictor, means, batch, predictor.fit
         self._within = batch.matrix
         self.leverage = self._leverage = predictor.leverage(batch.matrix)
@@ -134,14 +152,8 @@ class BatchPrediction:
             self._effects_variance = covariance.scale**2 * of_effects
         estimable = predictor.estimable(self._within, self._leverage)
         self.estimable = estimable & np.isfinite(self._leverage)
-        self.eta = predictor.or_limit(
-            fit.linear_predictor(rows, batch), batch.matrix, self.estimable
-        )
+        self.eta = predictor.or_limit(eta, batch.matrix, self.estimable)
         self._known = fit.known_groups(batch)
-
-    @property
-    def mean(self) -> Array:
-        return self._means.mean(self._eta_to_smear, self._batch.matrix)
 
     @property
     def _eta_to_smear(self) -> Array:
@@ -158,7 +170,6 @@ class BatchPrediction:
         return self._predictor.std_error(self._within, self._leverage)
 
     def margin_for_one(self, level: float) -> Array:
-        """How far one new observation may lie from η. That is a quantile, so it is not smeared."""
         (of_eta, df), known = self._std_error_and_df, self._known
         error = self._predictor.fit.error_variance(self._batch, self.eta)
         error = error - (known.between if known else 0) + self._effects_variance
@@ -178,7 +189,6 @@ class BatchPrediction:
         return np.fmax(df, combined)
 
     def columns(self, interval: str, level: float) -> dict[str, Array]:
-        """The estimates, their standard errors, and the ends of the `interval`."""
         predictor, means, matrix, eta = self._predictor, self._means, self._batch.matrix, self.eta
         mean, slope, smeared = means.expand(self._eta_to_smear, matrix)
         if means.smearing:
@@ -203,130 +213,60 @@ class BatchPrediction:
         return columns | {"conf_low": np.minimum(*ends), "conf_high": np.maximum(*ends)}
 
 
-class Predicted(NamedTuple):
-    """A batch's predictions.
-
-    Attributes:
-        columns: The estimates, and any standard errors and bounds.
-        beyond: The rows that lie beyond the data.
-        estimable: The rows that have a prediction.
-        at_limit: How many of those have it only as a limit, under separation.
-    """
-
-    columns: dict[str, Array]
-    beyond: Mask
-    estimable: Mask
-    at_limit: int = 0
+def predicting(equation: Equation, means: MeanScale, rows: Rows) -> Callable[[Batch], BatchMeans]:
+    """The function that predicts each batch of these rows."""
+    fit, linear_predictor = equation.inference, equation.linear_predictor
+    make = partial(BatchPrediction, Predictor(fit)) if fit else BatchMeans
+    return lambda batch: make(means, batch, linear_predictor(rows, batch))
 
 
 def predict(
-    fit: Estimates,
+    equation: Equation,
     new: Data,
-    interval: str | None,
-    level: float,
     scale: str | None,
     keep: str | Sequence[str] | None,
     subset: str | None,
     output: PathLike | None,
+    interval: str | None = None,
+    level: float = 0.95,
 ) -> Prediction:
-    """See `Fit.predict`."""
+    """See `Fit.predict`. Without `inference`, the table has no standard errors or bounds."""
     interval = check_choice("interval", interval or "confidence", _INTERVALS)
-    level = check_fraction("level", level)
-    means, predictor, support = MeanScale.of(fit, scale), Predictor(fit), fit.support
-    rows = rows_to_predict(
-        fit.design,
-        fit.solution.shift,
-        fit.rows,
-        new,
-        keep,
-        subset,
-        error_inputs=fit.error_inputs if interval == "prediction" else (),
-        effect_inputs=fit.effect_inputs,
-        effect_variables=fit.effect_variables,
-    )
-
-    def part(batch: Batch) -> Predicted:
-        found = BatchPrediction(predictor, means, rows, batch)
-        beyond = support.beyond(batch.column, found.leverage) & found.estimable
-        at_limit, columns = np.isinf(found.eta) & ~found.estimable, found.columns(interval, level)
-        return Predicted(columns, beyond, found.estimable | at_limit, int(at_limit.sum()))
-
-    table, notes = tabulate(rows, part, output)
-    if fit.absorbed:
-        notes += fit.absorbed.prediction_notes(rows.source.kinds, fit.covariance.classical)
-    notes += means.notes if fit.ranges else (*means.notes, RANGE_UNKNOWN)
-    of = _INTERVALS[interval].format(means.link.centre)
-    title = f"Predicted {means.link.name}, with {percent(level)} {of}"
-    return Prediction(title, table, tuple(notes), interval, level, means.link.scale)
-
-
-def rows_to_predict(
-    design: Design,
-    shift: Shift,
-    own: Rows | None,
-    new: Data,
-    keep: str | Sequence[str] | None,
-    subset: str | None,
-    *,
-    error_inputs: Sequence[Node] = (),
-    effect_inputs: Sequence[str] = (),
-    effect_variables: Sequence[Node] = (),
-    response: bool = False,
-) -> Rows:
-    """A user's `new` rows, which must have every predictor, or else the model's `own`."""
-    if new is None:
-        if subset is not None:
-            raise BetahatError(option("subset") + " chooses among new rows, so give those too.")
-        lacking = NO_ROWS.because("this fit has no rows", "Instead, give the rows to predict.")
-        return (
-            require(own or lacking, "Predicting without new rows")
-            .once()
-            .reading(keep=as_names(keep))
-        )
-    source = as_source(new)
-
-    def absent(names: Iterable[str]) -> list[str]:
-        return [name for name in names if source.find(name) is None]
-
-    if names := absent(name for node in error_inputs for name in node.columns()):
-        raise BetahatError(
-            f"The error variance differs by row, so a prediction interval needs {listing(names)} "
-            "for the new rows. Add it, or use " + option("interval", "confidence") + "."
-        )
-    present = [name for name in effect_inputs if not absent([name])]
-    extra = list(dict.fromkeys([*error_inputs, *(effect_variables if present else ())]))
-    if names := absent([*design.predictors, *(name for node in extra for name in node.columns())]):
-        raise BetahatError(
-            f"The new rows lack {listing(names)}, which the model needs. Add values."
-        )
-    condition = None if subset is None else column_or_expression("subset", subset, source)
-    kept = as_names(keep)
-    rows = new_rows(
-        design, shift, source, response=response, extra=extra, subset=condition, keep=kept
-    )
-    return rows.reading(present, kept) if present else rows
-
-
-def tabulate(
-    rows: Rows, part: Callable[[Batch], Predicted], output: PathLike | None
-) -> tuple[pl.DataFrame, list[Note]]:
-    """Every batch's predictions, joined or written to `output`, and the notes on them."""
+    level, fit = check_fraction("level", level), equation.inference
+    means, support = MeanScale.of(equation, scale), equation.find_support()
+    inputs = fit.error_inputs if fit and interval == "prediction" else ()
+    rows = equation.rows_to_predict(new, keep=keep, subset=subset, error_inputs=inputs)
     if output is not None:
         check_not_input(output, rows.source.files)
-    totals = np.zeros(4, int)
+    predicted, totals = predicting(equation, means, rows), np.zeros(4, int)
 
-    def table(batch: Batch) -> tuple[pl.DataFrame, list[int]]:
-        columns, beyond, estimable, at_limit = part(batch)
-        counts = (beyond & estimable).sum(), (~estimable).sum(), batch.frame.row_counts.incomplete
-        found = batch.table({**columns, "extrapolation": beyond | ~estimable})
-        return found, [*map(int, counts), at_limit]
+    def tabulate(batch: Batch) -> tuple[pl.DataFrame, list[int]]:
+        found = predicted(batch)
+        beyond = support.beyond(batch.column, found.leverage) & found.estimable
+        at_limit = np.isinf(found.eta) & ~found.estimable
+        unknown = ~(found.estimable | at_limit)
+        table = batch.table({**found.columns(interval, level), "extrapolation": beyond | unknown})
+        return table, [
+            beyond.sum(),
+            unknown.sum(),
+            batch.frame.row_counts.incomplete,
+            at_limit.sum(),
+        ]
 
     def tables() -> Iterator[pl.DataFrame]:
-        for each, counts in rows.map(table):
+        for each, counts in rows.map(tabulate):
             totals[:] += counts
             yield each
 
-    return collect(tables(), output), [*_notes(*totals.tolist()), *written_note(output)]
+    table = collect(tables(), output)
+    notes = [*equation.notes, *_notes(*totals.tolist()), *written_note(output)]
+    title = f"Predicted {means.link.name}"
+    if fit:
+        title += f", with {percent(level)} {_INTERVALS[interval].format(means.link.centre)}"
+        if fit.absorbed:
+            notes += fit.absorbed.prediction_notes(rows.source.kinds, fit.covariance.classical)
+    notes += (*means.notes, RANGE_UNKNOWN) if fit and not fit.ranges else means.notes
+    return Prediction(title, table, tuple(notes), interval, level, means.link.scale)
 
 
 def _notes(beyond: int, unknown: int, incomplete: int, at_limit: int) -> Iterator[Note]:

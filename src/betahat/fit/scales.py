@@ -132,3 +132,14 @@ def choose_scale(design: Design, link: Link, scale: str | None) -> tuple[Link, l
         )
     how = " Means allow for the residuals' spread by smearing." * link.smeared
     return link, [Note("response_scale", f"Values are on the scale of `{link.name}`.{how}")]
+
+
+def scale_of_errors(design: Design, link: Link, scale: str | None) -> tuple[Link, list[Note]]:
+    """`choose_scale`, for a scale on which the response itself can be put."""
+    chosen, notes = choose_scale(design, link, scale)
+    if link.generalized and not chosen.generalized:
+        raise BetahatError(
+            f"The errors of a generalised linear model are measured on the scale of `{link.name}` "
+            "and by the deviance. Leave out " + option("scale") + "."
+        )
+    return chosen, notes

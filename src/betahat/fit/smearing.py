@@ -54,6 +54,14 @@ class Smearing(NamedTuple):
     by: str = ""
     contradiction: str = ""
 
+    @classmethod
+    def without_errors(
+        cls, means: Array, membership: Array, by: str, contradiction: str
+    ) -> Smearing:
+        """For a model that has no standard errors."""
+        none = np.empty((len(means), 0))
+        return cls(means, none, none, none, none, none, math.nan, membership, by, contradiction)
+
     def shares(self, rows: Matrix) -> Array:
         """Groups × rows. A row that averages over groups has a share in each."""
         return group_shares(self.membership, rows)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,17 +50,11 @@ class Support(NamedTuple):
 
     def beyond(self, column: Callable[[str], Values], leverage: Array) -> Mask:
         """Whether each row lies outside a column's range, or has more leverage than any had."""
-        unusual = leverage > self.leverage * (1 + _TOLERANCE)
-        return unusual | out_of_range(self.extents, column, len(leverage))
-
-
-def out_of_range(ranges: Mapping[str, Any], column: Callable[[str], Values], n: int) -> Mask:
-    """Whether each of n rows lies outside any column's range, which starts (least, greatest)."""
-    outside = np.zeros(n, bool)
-    for name, (low, high, *_) in ranges.items():
-        if not isinstance(values := column(name), Labels):
-            outside |= (values < low) | (values > high)
-    return outside
+        outside = leverage > self.leverage * (1 + _TOLERANCE)
+        for name, extent in self.extents.items():
+            if not isinstance(values := column(name), Labels):
+                outside |= (values < extent.low) | (values > extent.high)
+        return outside
 
 
 def two_values(extent: Extent, n: int) -> bool:

@@ -20,6 +20,7 @@ from betahat.errors import BetahatError, warn
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.fit.notes import SEARCHED
+from betahat.fit.scales import scale_of_errors
 from betahat.notes import Note, option
 from betahat.results import Titled
 from betahat.selection.clustered_folds import clustered_folds, clustered_split, stays_whole
@@ -31,7 +32,7 @@ from betahat.selection.held_out import (
     searches,
 )
 from betahat.selection.losses import Measure, held_out_auc, held_out_losses
-from betahat.selection.scoring import is_binomial, scale_of_errors
+from betahat.selection.scoring import is_binomial
 from betahat.selection.search import Selection
 from betahat.wording import counted, listing, number
 

@@ -46,7 +46,7 @@ from betahat.fit.combination import Combinations
 from betahat.fit.distribution import Distribution
 from betahat.fit.fit import Fit
 from betahat.fit.likelihood import Likelihood
-from betahat.fit.links import Link, Mean
+from betahat.fit.links import Link
 from betahat.fit.storage import fit_fields
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
@@ -259,17 +259,7 @@ class GLMFit(Fit):
 
     @property
     def distribution(self) -> Distribution:
-        family = self.model.family
-        chance = family.distribution == "binomial"
-        return Distribution(
-            family.name,
-            chance,
-            counts=family.discrete and not chance,
-            fixed_spread=family.known_dispersion and self.theta is None,
-            links=family.links,
-            variance=lambda mean: family.variance(Mean(mean, 1 - mean, mean)) + np.zeros(len(mean)),
-            cumulative=None if family.quasi else partial(family.cumulative, self.dispersion),
-        )
+        return self.model.distribution(self.dispersion)
 
     @property
     def least_squares(self) -> Unavailable:

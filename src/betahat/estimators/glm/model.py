@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,9 @@ from betahat.arrays import Array
 from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
+from betahat.errors import BetahatError
 from betahat.estimators.glm.families import FAMILIES, Family
+from betahat.fit.distribution import Distribution
 from betahat.fit.links import Link, Mean, generalized_link
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
@@ -63,6 +67,15 @@ def observations(formula: Formula, batch: Batch) -> Observations:
     return Observations(batch.matrix, y, offset, 1.0 if weights is None else weights, batch.copies)
 
 
+def check_response(family: Family, rows: Rows, batch: Batch) -> None:
+    if (outside := family.outside(y := rows.response(batch))).any():
+        value, row = y[outside][0], batch.positions()[outside][0] + 1
+        raise BetahatError(
+            f"`{rows.design.response}` is {value:g} in row {row}, and under the {family.name} "
+            "family it must " + family.domain + "."
+        )
+
+
 def passes_over(rows: Rows, multiples: Callable[[Batch], Array] | None = None) -> Pass:
     """Passes over a model's rows, whose weights are multiplied by any `multiples`."""
     formula = rows.design.formula
@@ -88,6 +101,22 @@ class Model(NamedTuple):
         """What μ is called."""
         names = {"binomial": "risk", "poisson": "rate", "negbin": "rate"}
         return names.get(self.family.distribution, "mean")
+
+    def distribution(self, dispersion: float = math.nan) -> Distribution:
+        """What is known of a row's response, given its mean and the `dispersion`."""
+        family = self.family
+        chance = family.distribution == "binomial"
+        return Distribution(
+            family.name,
+            chance,
+            counts=family.discrete and not chance,
+            fixed_spread=family.known_dispersion and not family.extra_parameters,
+            links=family.links,
+            variance=lambda mean: family.variance(Mean(mean, 1 - mean, mean)) + np.zeros(len(mean)),
+            cumulative=None if family.quasi else partial(family.cumulative, dispersion),
+            deviance=self.unit_deviance,
+            check=partial(check_response, family),
+        )
 
     def scale(self, mean: Mean) -> Any:
         """μ′/V, which takes a residual to the derivative of the log-likelihood in η."""

@@ -10,9 +10,8 @@ from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.frame import RowCounts
 from betahat.design.rows import Rows
-from betahat.errors import BetahatError
 from betahat.estimators.glm.families import Family
-from betahat.estimators.glm.model import Observations, observations
+from betahat.estimators.glm.model import Observations, check_response, observations
 from betahat.linalg.matrix import stack
 
 # A sample has this many rows for each column, and is worth taking if it is at most this share.
@@ -35,21 +34,12 @@ class ResponseSummary(NamedTuple):
     sample: Observations | None
 
 
-def check_response(rows: Rows, family: Family, batch: Batch) -> None:
-    if (outside := family.outside(y := rows.response(batch))).any():
-        value, row = y[outside][0], batch.positions()[outside][0] + 1
-        raise BetahatError(
-            f"`{rows.design.response}` is {value:g} in row {row}, and under the {family.name} "
-            "family it must " + family.domain + "."
-        )
-
-
 def scan_response(rows: Rows, family: Family) -> ResponseSummary:
     formula, share = rows.design.formula, _share(rows)
 
     def measure(batch: Batch) -> tuple[Any, ...]:
         found = observations(formula, batch)
-        check_response(rows, family, batch)
+        check_response(family, rows, batch)
         # Steps of the golden ratio spread evenly, and follow no period that the rows may have.
         chosen = (np.arange(round(batch.n * share)) * _GOLDEN % 1 * batch.n).astype(np.intp)
         sample = Gathered([found.take(np.sort(chosen))] if share else [])

@@ -16,6 +16,7 @@ from betahat.errors import BetahatError, warn
 from betahat.estimators.penalized.objective import Objective
 from betahat.estimators.penalized.solving import ErrorCurve
 from betahat.formula.design import Design
+from betahat.formula.syntax import Node
 from betahat.linalg.shift import Shift
 from betahat.notes import Note, option
 from betahat.results import Result
@@ -29,6 +30,7 @@ class PathCoefficients(Result):
         thetas: For each λ, the coefficients of the shifted columns, then −1: see `Solution`.
         scales: The standard deviation of each column of X.
         weights: The weights' column or expression.
+        precisions: The same, unless they are frequencies or sampling weights.
         rows: The data; None for a path that was loaded.
     """
 
@@ -41,6 +43,7 @@ class PathCoefficients(Result):
     scales: Array
     n: int
     weights: str | None
+    precisions: Node | None
     validation: ErrorCurve | None
     caveats: tuple[Note, ...]
     rows: Rows | None = None
@@ -142,14 +145,14 @@ class PathCoefficients(Result):
 
     def coef_at(self, at: str | float = "min") -> dict[str, float]:
         """The coefficients by name, at "min", "1se" or any λ."""
-        _, theta, inexact = self.solution(at)
+        theta, inexact = self.solution(self.penalty(at))
         for note in inexact:
             warn(note)
         values = self._coefficients(theta[None])[0]
         return dict(zip(self.terms, values.tolist(), strict=True))
 
-    def solution(self, at: str | float) -> tuple[float, Array, list[Note]]:
-        """λ, its θ, and a note if that is not exact."""
+    def penalty(self, at: str | float) -> float:
+        """The λ that "min", "1se" or a number stands for."""
         if isinstance(at, str) and at in ("min", "1se"):
             if not self.choices and len(self.lambdas) > 1:
                 raise BetahatError(
@@ -159,20 +162,23 @@ class PathCoefficients(Result):
             at = float(self.lambdas[self.choices.get(at, 0)])
         if isinstance(at, bool) or not isinstance(at, Real) or not 0 <= float(at) < math.inf:
             raise BetahatError(f'Choose λ with "min", "1se" or a number of 0 or more, not {at!r}.')
-        penalty = float(at)
+        return float(at)
+
+    def solution(self, penalty: float) -> tuple[Array, tuple[Note, ...]]:
+        """θ at any λ, and a note if that is not exact."""
         if (same := np.abs(self.lambdas - penalty) <= 1e-12 * penalty).any():
-            return penalty, self.thetas[same.argmax()], []
+            return self.thetas[same.argmax()], ()
         if self.rows is not None:
             paths = self.objective.paths(self.rows, None)
             thetas, _ = paths.solve(np.array([penalty]), self.l1_ratio)
-            return penalty, thetas[0], []
+            return thetas[0], ()
         if not self.lambdas[-1] < penalty < self.lambdas[0]:
             raise BetahatError(
                 f"The saved path runs from λ = {self.lambdas[0]:g} to {self.lambdas[-1]:g}. "
                 f"Choose within that, or fit again with {penalty:g} among `lambdas`."
             )
         note = f"λ = {penalty:g} is not on the saved path, so its neighbours were interpolated."
-        return penalty, self.interpolated(self.thetas, penalty), [Note("interpolated", note)]
+        return self.interpolated(self.thetas, penalty), (Note("interpolated", note),)
 
     def interpolated(self, values: Array, penalty: float) -> Array:
         """A row of `values` for this λ, along a straight line between those of its neighbours."""

@@ -14,7 +14,7 @@ from betahat.data.opening import Data
 from betahat.design.folds import fold_columns, make_folds
 from betahat.design.prepare import prepare, reading_notes
 from betahat.design.rows import Rows
-from betahat.design.weights import weight_type_of
+from betahat.design.weights import PRECISION, weight_type_of
 from betahat.errors import BetahatError, check_count, warn
 from betahat.estimators.glm.families import Family, family_and_link
 from betahat.estimators.glm.model import Model
@@ -181,6 +181,7 @@ def elastic_net(
         frozen(paths.scaling.scales),
         paths.row_counts.used,
         weighting.label if weighting else None,
+        rows.frame_spec.weights if rows.frame_spec.weight_type is PRECISION else None,
         validation,
         (*warnings, *record, *paths.row_counts.notes()),
         rows,

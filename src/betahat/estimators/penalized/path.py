@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -16,16 +17,19 @@ from betahat.data.write import PathLike, check_not_input
 from betahat.design.batch import Batch
 from betahat.display import Section
 from betahat.errors import BetahatError
+from betahat.estimators.glm.model import observations
 from betahat.estimators.penalized.coefficients import PathCoefficients
 from betahat.estimators.penalized.smearing import SmearingGroups
 from betahat.estimators.penalized.summary import summary
 from betahat.fit.capabilities import Unavailable
+from betahat.fit.distribution import NO_DISTRIBUTION
+from betahat.fit.equation import Equation
 from betahat.fit.links import Link
-from betahat.fit.means import smearing_notes
-from betahat.fit.predict import Predicted, rows_to_predict, tabulate
-from betahat.fit.scales import choose_scale, response_link
+from betahat.fit.predict import predict
+from betahat.fit.scales import response_link
+from betahat.fit.smearing import Smearing
 from betahat.fit.storage import design_to_saved
-from betahat.fit.support import out_of_range
+from betahat.fit.support import Extent, Support
 from betahat.formula.design import Design
 from betahat.notes import option
 from betahat.results import Titled
@@ -124,12 +128,32 @@ class PenaltyPath(PathCoefficients):
                 "A penalised fit has no intervals: its estimates are biased by design, by an "
                 "unknown amount. Leave out " + option("interval") + ", or use `lm`."
             )
-        link, notes = choose_scale(self.design, self.link, scale)
-        penalty, theta, inexact = self.solution(at)
-        rows = rows_to_predict(self.design, self.shift, self.rows, new, keep, subset)
-        if groups := self.smearing_groups if link.smeared else None:
-            notes += smearing_notes(self.design, link, groups.by, groups.contradiction)
-            means = self._smearing_at(penalty, theta)
+        penalty = self.penalty(at)
+        found = predict(self.equation(penalty), new, scale, keep, subset, output)
+        title = f"{found.title}, by {self.method} at λ = {amount(penalty)}"
+        return PathPrediction(title, found.table, found.notes, penalty, found.scale)
+
+    def equation(self, at: str | float = "min") -> Equation:
+        """What `predict` and `score` work from, at "min", "1se" or any λ."""
+        penalty, model = self.penalty(at), self.objective.model
+        theta, inexact = self.solution(penalty)
+        unobserved, origin = self.design.formula._replace(response=None), self.shift.by[-1]
+        return Equation(
+            design=self.design,
+            shift=self.shift,
+            link=self.link,
+            distribution=model.distribution() if model else NO_DISTRIBUTION,
+            rows=self.rows,
+            linear_predictor=lambda _, batch: observations(unobserved, batch).eta(theta) + origin,
+            find_smearing=partial(self._smearing_at, penalty, theta),
+            find_support=partial(self._support, theta),
+            precisions=self.precisions,
+            inference=self.inference,
+            notes=inexact,
+        )
+
+    def _support(self, theta: Array) -> Support:
+        """The ranges of the columns that have a part in the prediction. Leverage is not checked."""
         used = {
             name
             for term in self.design.terms
@@ -137,27 +161,22 @@ class PenaltyPath(PathCoefficients):
             for node in term.variables
             for name in node.columns()
         }
-        pairs = zip(ranged_predictors(self.design), self.ranges, strict=True)
-        ranges = {name: ends for name, ends in pairs if name in used}
+        pairs = zip(ranged_predictors(self.design), self.ranges.tolist(), strict=True)
+        extents = {
+            name: Extent(low, high, math.nan, math.nan)
+            for name, (low, high) in pairs
+            if name in used
+        }
+        return Support(extents, math.inf, ())
 
-        def part(batch: Batch) -> Predicted:
-            smearing = groups.at(means, batch) if groups else ()
-            mean = link.mean(rows.response(batch) + batch.matrix.dot(theta), smearing)
-            beyond = out_of_range(ranges, batch.column, batch.n)
-            return Predicted({"estimate": mean}, beyond, np.ones(batch.n, bool))
-
-        table, counts = tabulate(rows, part, output)
-        title = f"Predicted {link.name}, by {self.method} at λ = {amount(penalty)}"
-        return PathPrediction(title, table, (*inexact, *counts, *notes), penalty, link.scale)
-
-    def _smearing_at(self, penalty: float, theta: Array) -> Array:
+    def _smearing_at(self, penalty: float, theta: Array) -> Smearing:
         if self.saved_smearing is None:
-            return np.asarray(self.smearing(theta[None])[0])
+            return self.smearing_groups.with_means(self.smearing(theta[None])[0])
         if not self.saved_smearing.size:
             raise BetahatError(
                 f"A mean of `{self.link.name}` needs the residuals. Fit the path again."
             )
-        return self.interpolated(self.saved_smearing, penalty)
+        return self.smearing_groups.with_means(self.interpolated(self.saved_smearing, penalty))
 
     def save(self, path: PathLike) -> None:
         """Write the whole path as JSON, without its rows. `load` reads it back."""
@@ -172,6 +191,7 @@ class PenaltyPath(PathCoefficients):
             "l1_ratio": self.l1_ratio,
             "n": self.n,
             "weights": self.weights,
+            "precisions": self.precisions and self.precisions.code,
             "notes": self.caveats,
             "lambdas": self.lambdas,
             "validation": self.validation and dict(zip(curve, self.validation, strict=True)),

@@ -13,7 +13,7 @@ from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.fit.links import Link
-from betahat.fit.smearing import MOST_GROUPS, group_shares
+from betahat.fit.smearing import MOST_GROUPS, Smearing, group_shares
 from betahat.fit.spread import SpreadCheck
 from betahat.fit.support import Extent
 
@@ -68,7 +68,6 @@ class SmearingGroups(NamedTuple):
         totals, sizes = rows.reduce(sums)
         return np.asarray(totals / np.maximum(sizes, 1)[:, None]).reshape(len(thetas), -1)
 
-    def at(self, means: Array, batch: Batch) -> Array:
-        """Each row's own part of one row of `means`: terms × rows."""
-        shares = group_shares(self.membership, batch.matrix)
-        return means.reshape(len(shares), -1).T @ shares
+    def with_means(self, means: Array) -> Smearing:
+        """The smearing that one row of `means` gives."""
+        return Smearing.without_errors(means.reshape(self.membership.shape[1], -1), *self)

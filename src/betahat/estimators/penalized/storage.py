@@ -19,6 +19,7 @@ from betahat.estimators.penalized.solving import ErrorCurve
 from betahat.fit.scales import response_link
 from betahat.fit.storage import design_from_saved
 from betahat.formula.design import Design
+from betahat.formula.parser import parse
 from betahat.linalg.shift import Shift
 
 
@@ -58,6 +59,7 @@ def from_saved(saved: Saved) -> PenaltyPath:
         saved.array("scales", width),
         n,
         saved.get("weights", str) if "weights" in saved else None,
+        parse(saved.get("precisions", str)) if "precisions" in saved else None,
         validation,
         saved.notes("notes"),
         saved_ranges=saved.array("ranges", len(ranged_predictors(design)), 2, finite=False),
