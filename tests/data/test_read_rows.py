@@ -6,6 +6,7 @@ import pytest
 
 import betahat as bh
 from betahat.data.formats import delimited
+from betahat.data.formats.parsing import Parser
 from betahat.data.readers import open_file
 
 
@@ -292,6 +293,21 @@ LONG_FILES = {
     "first row": [sums("World", WIDE, ["x4", "x5", "x6", "x8", "x9"]), body(WIDE)],
     "subtotal": [body(WIDE[:200]), sums("Subtotal", WIDE[:200], ["x4"]), body(WIDE[200:])],
     "unlabelled subtotal": [body(WIDE[:200]), sums("North", WIDE[:200]), body(WIDE[200:])],
+    "subtotal of unused columns": [
+        body(WIDE[:20]),
+        sums("North", WIDE[:20], ["x4", "x5"]),
+        body(WIDE[20:]),
+    ],
+    "late subtotals of unused columns": [
+        line
+        for part in WIDE.iter_slices(200)
+        for line in (body(part), sums("A", part, ["x4", "x5"]))
+    ],
+    "late subtotal with no label": [
+        body(WIDE[:200]),
+        sums("", WIDE[:200], ["x4", "x5"]),
+        body(WIDE[200:]),
+    ],
     "long row": [body(WIDE[:200]), sums("a", WIDE[:1]) + ",,7", body(WIDE[200:])],
     "empty row": [body(WIDE[:200]), "," * 16, body(WIDE[200:])],
     "sparse row": [body(WIDE[:200]), ",,,,,7" + "," * 11, body(WIDE[200:])],
@@ -312,11 +328,15 @@ def test_a_few_columns_of_a_long_file_have_the_rows_of_all(case, read, monkeypat
     assert outcome(columns="x1") == expected
 
 
-def test_unused_columns_of_a_long_file_are_not_parsed(tmp_path, monkeypatch):
+def test_unused_columns_of_a_long_file_are_parsed_only_at_its_ends(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_LONG_BYTES", 0)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 16_000)
+    parsed, scan = [], Parser._scan
+    monkeypatch.setattr(Parser, "_scan", lambda *a, **k: parsed.append(t := scan(*a, **k)) or t)
     WIDE.write_csv(path := tmp_path / "a.csv")
-    (file := open_file(path)).whole(["x1"])
-    assert len(file._ledger.columns) == 5
+    open_file(path).whole(["x1"])
+    assert sum(map(len, parsed)) == len(WIDE)
+    assert len(parsed) > 3 and sum(piece.width > 4 for piece in parsed) == 2
 
 
 def test_an_unused_column_of_a_long_file_shows_the_decimal_mark(read, monkeypatch):

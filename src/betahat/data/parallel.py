@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -137,19 +137,25 @@ def thread_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
                 future.cancel()
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made on another thread while the one before it is used."""
+def ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map`, two items ahead of their use, for a function that has threads of its own.
+
+    One call's threads work while the other call prepares, and memory does not grow with the cores.
+    """
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2 or thread_count() == 1:
+        yield from map(function, chain(first, items))
+        return
     from concurrent.futures import ThreadPoolExecutor
 
-    if thread_count() == 1:
-        yield from items
-        return
     _reuse_memory()
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(list, islice(items, 1))
-        while made := _result(coming):
-            coming = pool.submit(list, islice(items, 1))
-            yield made.pop()
+    with ThreadPoolExecutor(2) as pool:
+        pending = deque(pool.submit(function, first.pop(0)) for _ in range(2))
+        for item in items:
+            pending.append(pool.submit(function, item))
+            yield _result(pending.popleft())
+        yield from map(_result, pending)
 
 
 def _result(future: Any) -> Any:

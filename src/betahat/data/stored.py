@@ -207,7 +207,7 @@ class Stored(Source):
         columns = self.columns_for([*names, *keep])
         if self.in_memory and (frame := self._load(columns)) is not None:
             return _Loaded(self.read_from, frame).select(names, keep)
-        settle_types(self.read_from, columns, Spool().hold)
+        settle_types(self.read_from, columns, Spool(MOST_LOADED // 2).hold)
         stream = copy.copy(self)
         stream.in_memory, stream._keep, stream._columns = False, keep, columns
         stream._head, stream.kinds = preview(pieces_of(self.read_from, columns), names, keep)

@@ -6,15 +6,11 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
-from betahat.arrays import Indices
 from betahat.data.formats.layout import Row
 from betahat.errors import BetahatError
 
 _SEPARATORS = "\t;|, "  # a tie goes to the earlier, since commas may be decimal marks
 _SNIFFED_LINES = 20
-_CACHED_BYTES = 2**18
 
 
 def find_separator(lines: Sequence[str]) -> str:
@@ -38,49 +34,6 @@ def find_separator(lines: Sequence[str]) -> str:
         if len(alike) >= 0.9 * len(lines) and len(tabs) > 1 and not even:
             return " "
     return sep or ","
-
-
-def is_standard(chunk: bytes, sep: str) -> bool:
-    """Whether rows have single separators, and quotes only around cells, as RFC 4180 asks."""
-    if sep == " " and any(gap in chunk for gap in (b"  ", b"\t", b"\n ", b" \n")):
-        return False
-    if b'"' not in chunk:
-        return not (sep == " " and chunk.startswith(b" "))
-    codes = np.frombuffer(b"\n%b\n" % chunk, np.uint8)
-    quotes = np.flatnonzero(codes == ord('"'))
-    outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
-    return len(quotes) % 2 == 0 and not outside.tobytes().translate(None, f'\n"{sep}'.encode())
-
-
-def has_padded_integers(chunk: bytes, sep: str) -> bool:
-    """Whether a cell may be an integer with a leading zero or a plus sign."""
-    if b"+" in chunk or re.match(rb"0[0-9]", chunk):
-        return True
-    codes = np.frombuffer(chunk, np.uint8)
-    for start in range(0, len(codes), _CACHED_BYTES):
-        part = codes[start : start + _CACHED_BYTES + 2]
-        # Line ends, tabs, spaces and quotes all have codes up to that of a quote.
-        opening = (part[:-2] == ord(sep)) | (part[:-2] <= ord('"'))
-        if (opening & (part[1:-1] == ord("0")) & (part[2:] - ord("0") < 10)).any():
-            return True
-    return False
-
-
-def count_byte(chunk: bytes, mark: str) -> int:
-    """As `bytes.count`, several times faster."""
-    codes = np.frombuffer(chunk, np.uint8)
-    starts = range(0, len(codes), _CACHED_BYTES)
-    return sum(int(np.count_nonzero(codes[at : at + _CACHED_BYTES] == ord(mark))) for at in starts)
-
-
-def row_lines(chunk: bytes, rows: int) -> Indices:
-    """The line, from 0, on which each row of a standard chunk starts, and then the next line."""
-    if b'"' not in chunk or count_byte(chunk, "\n") - chunk.endswith(b"\n") == rows - 1:
-        return np.arange(rows + 1)
-    codes = np.frombuffer(chunk, np.uint8)
-    quotes, ends = (np.flatnonzero(codes == ord(mark)) for mark in '"\n')
-    after = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0) + 1
-    return np.concatenate([[0], after, [len(ends) + 1]])[: rows + 1]
 
 
 def split_rows(

@@ -1,8 +1,8 @@
 """What text files and sheets share: a grid of cells, whose rows and types must be judged.
 
 One pass over the rows surveys the columns and finds the rows of totals. It keeps the columns that
-were asked for, so that the text is parsed once however many passes follow. In a long file it parses
-only a few others, unless some row could be a summary.
+were asked for, so that the text is parsed once however many passes follow. In the middle of a long
+file it parses no others, unless some row could be a summary.
 """
 
 from __future__ import annotations
@@ -13,19 +13,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from betahat.data.file import DataFile, Hold, Labelling
 from betahat.data.formats.cells import GAPS, MISSING, CellSurvey, Rule, decide
-from betahat.data.formats.layout import Layout, Row
+from betahat.data.formats.layout import Layout
 from betahat.data.formats.numerals import Notation, amounts, choose_notation, is_number, mark_shown
 from betahat.data.formats.options import Options
 from betahat.data.formats.streams import shown
-from betahat.data.formats.totals import Ledger, ends_stand_out
-from betahat.data.parallel import ahead
+from betahat.data.formats.totals import Ledger
 from betahat.data.source import ROW_NAMES
 from betahat.data.spool import keep_in_memory
 from betahat.errors import BetahatError, suggestion
@@ -35,7 +34,22 @@ from betahat.wording import listing
 LINE = "line"
 _LABEL_COLUMNS = 3
 _MARK_CELLS = 40
-_WITNESSES = 4  # numeric columns in which totals are sought, besides those that were asked for
+
+
+class Wanted(NamedTuple):
+    """What a pass needs of the columns, by their positions.
+
+    Attributes:
+        as_text: Those that must come as they are written. Any other may come as plain numbers.
+        kept: Those whose values are kept, so that an integer such as 007 must stay text.
+        only: Those to parse, if the rest may be left out.
+        at_ends: More to parse in the first piece and the last.
+    """
+
+    as_text: Collection[str] = ()
+    kept: Collection[str] = ()
+    only: Collection[str] = ()
+    at_ends: Collection[str] = ()
 
 
 class Grid(DataFile):
@@ -46,6 +60,7 @@ class Grid(DataFile):
     """
 
     unit = "line"
+    _skips_columns = False  # whether the file is long enough to gain from leaving some unparsed
 
     def __init__(self, path: str, options: Options, layout: Layout, sep: str) -> None:
         self.path, self.names, self.notes = path, list(layout.columns), layout.notes
@@ -62,7 +77,6 @@ class Grid(DataFile):
         self._decimals: dict[str, tuple[str, int]] = {}  # a cell that shows a column's mark
         self._totals: list[int] | None = [] if options.totals == "keep" else None
         self._ledger: Ledger | None = None
-        self._ends: list[Row] = []  # the first and last rows, if columns may be left unparsed
         self._remarks: dict[str, str] = {}  # notes that apply once a column is read
         self._held: tuple[Collection[str], list[Callable[[], pl.DataFrame]]] | None = None
 
@@ -70,13 +84,10 @@ class Grid(DataFile):
         return vars(self) | {"_held": None}
 
     @abstractmethod
-    def _cells(
-        self, as_text: Collection[str], only: Collection[str] = ()
-    ) -> Iterator[pl.DataFrame]:
-        """Every column by its position, and `LINE`, in at least one piece and with no empty rows.
+    def _cells(self, wanted: Wanted) -> Iterator[pl.DataFrame]:
+        """The columns by their positions, and `LINE`, in at least one piece with no empty rows.
 
-        A column that is not wanted `as_text` may come as plain integers, or if it is one of
-        `_decimals`, as floats. If `only` some positions are wanted, the others may be left out.
+        A column comes as floats only if it is one of `_decimals`.
         """
 
     def _name_late_columns(self) -> None:
@@ -85,7 +96,7 @@ class Grid(DataFile):
         if not (unnamed := set(range(self._layout.width)).difference(columns.values())):
             return
         filled = pl.col(map(str, unnamed)).str.contains(r"\S").any()
-        found = pl.concat(piece.select(filled) for piece in self._cells(()))
+        found = pl.concat(piece.select(filled) for piece in self._cells(Wanted()))
         late = [int(each.name) for each in found if each.any()]
         first = min([*late, *columns.values()], default=0)
         columns = {ROW_NAMES if at == first else f"V{at + 1}": at for at in late} | columns
@@ -102,11 +113,26 @@ class Grid(DataFile):
         if lines and self._options.footer is None:
             self._note(f"Left out as footnotes: {self._lines(lines)}.")
 
-    def _pieces(self, as_text: Collection[str], names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        only = {*map(self._at.__getitem__, names), *self._label_places}
-        for piece in ahead(self._cells(as_text, only)):
+    def _pieces(
+        self,
+        columns: Sequence[str],
+        as_text: Collection[str],
+        compared: Sequence[str] = (),
+        at_ends: Sequence[str] = (),
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of data, with these columns and those in which totals are sought."""
+        kept, text, more, ends = (
+            {self._at[name] for name in names} for names in (columns, as_text, compared, at_ends)
+        )
+        only = {*kept, *more, *self._label_places} if self._skips_columns else ()
+        numeric = {*columns, *compared, *at_ends}.intersection(self._numeric) | {
+            name for name in columns if self._is_number(name)
+        }
+        for piece in self._cells(Wanted(text, kept, only, ends)):
             piece = self._without_dividers(piece)
-            yield piece.filter(~pl.col(LINE).is_in(self._totals)) if self._totals else piece
+            if self._totals:
+                piece = piece.filter(~pl.col(LINE).is_in(self._totals))
+            yield self._narrowed(piece, numeric.difference(as_text))
 
     def _without_dividers(self, piece: pl.DataFrame) -> pl.DataFrame:
         """The piece less any row that repeats the names or is ruled, as joined files have."""
@@ -134,22 +160,20 @@ class Grid(DataFile):
         if self._totals is None and self._numeric:
             self._find_totals(columns, hold)
         if self._unseen(columns) or (hold and not self._holds(columns)):
-            self._pass(columns, hold)
+            for _ in self._surveyed(columns, hold):
+                pass
 
     def _unseen(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if name not in self._rules and name not in self._surveys]
 
     def _find_totals(self, columns: Sequence[str], hold: Hold | None) -> None:
         """Survey the columns in the same pass, which stands if no row is to be left out."""
-        every = self._numeric
-        spread = {every[(len(every) - 1) * (k + 1) // _WITNESSES] for k in range(_WITNESSES)}
-        few = [name for name in every if name in spread or name in columns]
-        for compared in [few, every] if self._ends and few != every else [every]:
-            ledger = Ledger(compared, self._options, shown(self.path), self.unit)
-            self._pass(columns, hold, ledger)
-            if compared is every or not (ledger.alerted or self._has_outsized_end()):
-                break
+        if (ledger := self._screened(columns, hold)) is None:
             self._surveys, self._held = {}, None
+            ledger = self._new_ledger(self._numeric)
+            for piece in self._surveyed(columns, hold, self._numeric):
+                self._enter(ledger, piece)
+            ledger.close()
         surveys, held, self._surveys, self._held = self._surveys, self._held, {}, None
         self._totals, self._ledger = ledger.summaries(), ledger
         if gone := set(self._totals):  # those rows must have no say in a column's type
@@ -158,36 +182,53 @@ class Grid(DataFile):
         else:
             self._surveys, self._held = surveys, held
 
-    def _has_outsized_end(self) -> bool:
-        cells = (row.at(self._layout.columns[n]) for n in self._numeric for row in self._ends)
-        filled = pl.Series([None if cell in GAPS else cell for cell in cells], dtype=pl.String)
-        numbers = self._amounts(filled).to_numpy()
-        return ends_stand_out(numbers.reshape(len(self._numeric), -1))
+    def _screened(self, columns: Sequence[str], hold: Hold | None) -> Ledger | None:
+        """The ledger of a long file's few columns, or None if all of them must be compared.
 
-    def _pass(
-        self, columns: Sequence[str], hold: Hold | None, ledger: Ledger | None = None
-    ) -> None:
-        """Survey and hold these columns, and give the rows to the ledger until it needs more."""
+        The other columns are compared in the first piece and the last, where a table's totals and
+        its first and last subtotals lie.
+        """
+        every, labels = self._numeric, self._label_places
+        few = [name for name in every if name in columns or self._at[name] in labels] or every[:1]
+        if not self._skips_columns or few == every:
+            return None
+        ledger, ends = self._new_ledger(few), self._new_ledger(every)
+        for piece in self._surveyed(columns, hold, few, at_ends=every):
+            self._enter(ledger, piece)
+            if set(piece.columns).issuperset(map(self._at.__getitem__, every)):
+                self._enter(ends, piece)
+            if ledger.alerted or ends.alerted:
+                return None
+        ledger.close()
+        ends.close()
+        return None if ledger.alerted or ends.alerted else ledger
+
+    def _new_ledger(self, columns: Sequence[str]) -> Ledger:
+        return Ledger(columns, self._options, shown(self.path), self.unit)
+
+    def _enter(self, ledger: Ledger, piece: pl.DataFrame) -> None:
+        numbers = [self._amounts(piece[self._at[name]]) for name in ledger.columns]
+        labels = (piece[at] for at in self._label_places)
+        ledger.add(piece[LINE], numbers, [each for each in labels if each.dtype == pl.String])
+
+    def _surveyed(
+        self,
+        columns: Sequence[str],
+        hold: Hold | None,
+        compared: Sequence[str] = (),
+        at_ends: Sequence[str] = (),
+    ) -> Iterator[pl.DataFrame]:
+        """The pieces. Once all have passed, these columns have been surveyed and are held."""
         surveys = {name: CellSurvey(shown(self.path), self.unit) for name in self._unseen(columns)}
-        as_text = {name for name, rule in self._rules.items() if not rule.numeric}
-        names = list(dict.fromkeys([*columns, *(ledger.columns if ledger else ())]))
-        numeric, held = set(self._numeric).intersection(names) - as_text, []
-        for cells in self._pieces(as_text, names):
-            piece = self._narrowed(cells, numeric)
+        as_text, held = [name for name, rule in self._rules.items() if not rule.numeric], []
+        for piece in self._pieces(columns, as_text, compared, at_ends):
             for name, survey in surveys.items():
                 self._add(survey, name, piece)
-            if ledger:
-                labels = (piece[at] for at in self._label_places)
-                numbers = [self._amounts(piece[self._at[name]]) for name in ledger.columns]
-                ledger.add(piece[LINE], numbers, [c for c in labels if c.dtype == pl.String])
-                if ledger.alerted and ledger.columns != self._numeric:
-                    return
-            if hold and (fetch := hold(piece[[LINE, *map(self._at.__getitem__, columns)]])):
+            yield piece
+            if hold and (fetch := hold(pl.DataFrame([piece[self._at[n]] for n in columns]))):
                 held.append(fetch)
             else:
                 hold = None
-        if ledger:
-            ledger.close()
         self._surveys |= surveys
         self._held = (set(columns), held) if hold else self._held
 
@@ -197,7 +238,7 @@ class Grid(DataFile):
     def _narrowed(self, piece: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
         """The piece with each of these columns as numbers, if all its cells are plain ones."""
         types = piece.schema
-        if not (names := [name for name in names if types[self._at[name]] == pl.String]):
+        if not (names := [name for name in names if types.get(self._at[name]) == pl.String]):
             return piece
         for name in set(names).difference(self._decimals):
             cells = enumerate(piece[self._at[name]].head(_MARK_CELLS).to_list())
@@ -286,12 +327,11 @@ class Grid(DataFile):
     def _converted(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         self._note(*(note for name in columns for note in self._rules[name].notes))
         self._note(*filter(None, map(self._remarks.get, columns)))
-        numeric = [name for name in columns if self._rules[name].numeric]
+        pieces: Iterator[pl.DataFrame]
         if self._held and self._holds(columns):
             pieces = (fetch() for fetch in self._held[1])
         else:
-            cells = self._pieces(set(columns).difference(numeric), columns)
-            pieces = (self._narrowed(piece, numeric) for piece in cells)
+            pieces = self._pieces(columns, [name for name in columns if not self._is_number(name)])
         for piece in pieces:
             yield pl.DataFrame(
                 {n: self._rules[n].convert(piece[self._at[n]], self._options) for n in columns}

@@ -17,6 +17,7 @@ from betahat.arrays import Array, Indices
 SUMS = ("subtotal", "total", "all")
 RECORD = 1.2  # times the largest value above, from which a value may be their sum
 ABOUT = 0.03  # the relative error within which a value is about a sum
+_FIRST_FEW = 1024
 _SIZES_TRIED = 8  # of the groups whose means a row matches, the smallest
 # Chances that are small enough with a label, with little else, and alone.
 LIKELY, STRONG, CERTAIN = 0.05, 1e-3, 1e-6
@@ -150,10 +151,19 @@ def chance_of_leading_means(values: Array, groups: int = 3) -> float:
     return min(chances)
 
 
+def running_sums(values: Array) -> Array:
+    """As `numpy.nancumsum`, which is several times slower where nothing is missing."""
+    sums = values.cumsum()
+    return np.nancumsum(values) if np.isnan(sums[-1:]).any() else sums
+
+
 def running_totals(values: Array, total: float, peak: float) -> Indices:
     """Where a value is far beyond all before it, and about their sum. Earlier rows have `total`."""
     size = np.abs(values)
-    size = size[: np.nanargmax(size) + 1]
-    records = np.flatnonzero(size > RECORD * np.fmax.accumulate(np.append(peak, size[:-1])))
-    before = np.nancumsum(np.append(total, values[: records.max(initial=0)]))[records]
+    # A later value is the largest so far only if it is larger than the first few.
+    large = size > np.fmax.reduce(size[:_FIRST_FEW], initial=peak)
+    large[:_FIRST_FEW] = True
+    at = np.flatnonzero(large)
+    records = at[size[at] > RECORD * np.fmax.accumulate(np.append(peak, size[at[:-1]]))]
+    before = running_sums(np.append(total, values[: records.max(initial=0)]))[records]
     return records[np.abs(values[records] - before) <= ABOUT * size[records]]

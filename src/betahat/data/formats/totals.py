@@ -28,6 +28,7 @@ from betahat.data.formats.matching import (
     ColumnSums,
     chance_of_leading_means,
     compare,
+    running_sums,
     running_totals,
 )
 from betahat.data.formats.options import Options
@@ -54,7 +55,6 @@ _KIND = re.compile(
 )
 _FOOT = 12  # the last rows, each of which is compared whatever its label
 _FAR = 2.5  # times the largest value above, which a doubling series does not reach
-_DWARFS = 10  # times the largest of a few dozen values, which a sum of thousands exceeds
 _TOP = 4096  # the first rows, among which means above their groups are sought
 _ENOUGH_MISSES = 50  # after which a label is known to be an ordinary one
 
@@ -112,7 +112,8 @@ class Ledger:
 
     Attributes:
         columns: The names of the numeric columns that it compares.
-        alerted: Whether any row so far could prove a summary if more columns were compared.
+        alerted: Whether any row so far could prove a summary if more columns, or rows that
+            it was not given, were compared.
     """
 
     def __init__(self, columns: Sequence[str], options: Options, file: str, unit: str) -> None:
@@ -133,17 +134,16 @@ class Ledger:
 
     def add(self, lines: pl.Series, numbers: list[pl.Series], labels: list[pl.Series]) -> None:
         """The next rows: their numeric columns, and the columns that could label them."""
-        values = np.array([column.to_numpy() for column in numbers], float)
-        unnamed, names = (
-            np.isnan(values[0]),
-            pl.Series(dtype=pl.String).extend_constant(None, len(lines)),
-        )
+        values = pl.DataFrame(numbers).to_numpy(order="fortran").T.astype(float, copy=False)
+        unnamed, names = np.isnan(values[0]), pl.Series(dtype=pl.String).clear(len(lines))
         for cells in labels[::-1]:
             if (found := cells.str.contains(_LABEL)).any():
                 found &= (cells.str.len_bytes() < 80) & ~cells.is_in(self._ordinary)
                 names = cells.zip_with(found.fill_null(False), names)
         if labels:
             unnamed = ~labels[0].str.contains(r"\S").fill_null(False).to_numpy()
+        # The first row with no label, far down a table, may hold sums in other columns.
+        self.alerted |= bool(self._top and not self._blanks and unnamed.any())
         rows = Numbered(lines.to_numpy(), values, names, unnamed)
         if all(column.has_nulls() for column in numbers):
             rows = rows.at(np.flatnonzero(~np.isnan(values).all(axis=0)))
@@ -196,7 +196,7 @@ class Ledger:
         assert self._first is not None
         row = self._first[1]
         lead = np.flatnonzero(~np.isnan(row))[-1]
-        gaps = np.abs(self._data.total[lead] + np.nancumsum(values[lead]) - 2 * row[lead])
+        gaps = np.abs(running_sums(values[lead]) + (self._data.total[lead] - 2 * row[lead]))
         if gaps[end := gaps.argmin()] <= ABOUT * abs(row[lead]) and self._heading_gap > gaps[end]:
             self._heading_gap = gaps[end]
             group = self._data.plus(ColumnSums.of(values[:, : end + 1])).without(row)
@@ -278,7 +278,7 @@ class Ledger:
         if not (proved or misses):
             proved = unnamed and chance < STRONG
             doubtful |= chance < (LIKELY if unnamed else STRONG / 10 if hits > 1 else CERTAIN)
-        self.alerted |= bool(doubtful or not misses)
+        self.alerted |= bool(doubtful or not misses or far.any())
         if proved or doubtful:
             (self._proved if proved else self._doubtful).add(line)
         return bool(proved)
@@ -294,7 +294,9 @@ class Ledger:
             chance = chance_of_leading_means(self._top.values)
             if chance < most:
                 self._unmarked.insert(0, self._first[0])
-            self.alerted |= chance < LIKELY
+            sizes = np.nan_to_num(np.abs(self._top.values))
+            far = sizes[:, 0] > _FAR * sizes[:, 1:].max(axis=1, initial=0)
+            self.alerted |= chance < LIKELY or bool(far.any())
             self.alerted |= _sums_the_rest(self._first[1], self._data) or bool(self._heading)
 
     @np.errstate(all="ignore")
@@ -401,13 +403,6 @@ class Ledger:
             + option("totals", "keep")
             + "."
         )
-
-
-def ends_stand_out(values: Array) -> bool:
-    """Whether, among a long table's first and last rows, an outer one dwarfs the inner ones."""
-    sizes = np.nan_to_num(np.abs(values))
-    inner = sizes[:, 1:-_FOOT].max(axis=1, initial=0)
-    return bool((sizes.max(axis=1) > _DWARFS * np.where(inner, inner, 1)).any())
 
 
 def _sums_the_rest(row: Array, data: ColumnSums) -> bool:
