@@ -107,7 +107,7 @@ def _score_products(stages: Stages, regressions: Sequence[Auxiliary]) -> ScorePr
     combinations = stages.factor.inverse @ coordinates
 
     def measure(batch: Batch) -> ScoreProducts:
-        values = joint.dot(batch.whitened(), joint.whitened_instruments(batch), combinations)
+        values = joint.dot(batch, batch.whitened(), combinations)
         residuals, axes = np.split(values, [len(widths)])
         scores = axes * np.repeat(residuals, widths, axis=0)
         if not cluster:  # each copy of a row has its own score, to be squared
@@ -126,8 +126,7 @@ def _whole_on_instruments(stages: Stages, response: Array) -> Wald:
     residual = inverse[:, joint.instruments :] @ response[joint.instruments :]
 
     def scores(batch: Batch) -> tuple[Matrix, Array]:
-        z = joint.whitened_instruments(batch)
-        return z, joint.dot(batch.whitened(), z, residual)
+        return joint.whitened_instruments(batch), joint.dot(batch, batch.whitened(), residual)
 
     solution = Solution.of(Factor.of(factor), joint.z_shift)
     covariance, _ = stages.covariance(joint.z, solution, scores)
@@ -145,7 +144,7 @@ def _whole_on_controls(stages: Stages, controls: Array, factor: Array, residual:
 
     def scores(batch: Batch) -> tuple[Matrix, Array]:
         rows = batch.whitened()
-        added = joint.dot(rows, joint.whitened_instruments(batch), combinations)
+        added = joint.dot(batch, rows, combinations)
         if (sparse := rows.sparse) is not None:
             sparse = coded(*by_row(sparse), len(factor))
         return Matrix(np.vstack([rows.dense[:-1], added]), dense_at, sparse), added[-1]

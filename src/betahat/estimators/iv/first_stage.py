@@ -52,7 +52,7 @@ def _columns(node: Node, skip: int, design: Design) -> list[str]:
         raise node.span.error("For first stages, write these columns as terms, such as x + I(x^2).")
     if (levels := design.levels.get(node.code)) is None:
         return [node.code]
-    inner = functions.arguments(node)["x"] if node.is_call(*functions.FACTORS) else node
+    inner = functions.unwrapped(node)
     quoted = levels.kind in ("text", "date")
     labels = (
         Node("text", each, node.span).code if quoted else each for each in levels.labels[skip:]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import chain
 
 from betahat.arrays import Array
+from betahat.data.changes import one_call
 from betahat.data.opening import Data, as_source
-from betahat.data.source import as_names
+from betahat.data.source import Source, as_names
 from betahat.design.demeaning import within_least_squares
 from betahat.design.least_squares import constant_direction
 from betahat.design.prepare import expand_on
@@ -17,7 +18,7 @@ from betahat.estimators.iv.columns import JointColumns
 from betahat.estimators.iv.diagnostics import diagnose
 from betahat.estimators.iv.fit import IVFit
 from betahat.estimators.iv.stages import Stages, second_covariance, second_stage
-from betahat.estimators.iv.terms import columns_in, listed_terms, overlooked, sort_terms
+from betahat.estimators.iv.terms import Roles, columns_in, listed_terms, overlooked, sort_terms
 from betahat.formula.design import Design
 from betahat.formula.lags import lags_in
 from betahat.formula.terms import Formula, term_name
@@ -74,7 +75,11 @@ def iv(
         formula = expand_on(formula, source, aside)
         if not lags_in([*filter(None, [formula.response]), *formula.variables, *chain(*outer)]):
             errors.check_time_is_used()
-    roles = sort_terms(formula, inner, outer)
+    with one_call():
+        return _fit(request, formula, source, sort_terms(formula, inner, outer))
+
+
+def _fit(request: Request, formula: Formula, source: Source, roles: Roles) -> IVFit:
     every = formula._replace(terms=(*formula.terms, *roles.excluded))
     rows, effects, dropped = informative(request.rows(every, source, absorbs=True).counted())
     x = _design(formula, rows.design)
@@ -82,7 +87,8 @@ def iv(
     joint = JointColumns(rows, x, z)
     whole, row_counts = within_least_squares(joint.absorbing(effects))
     ordinary = refactor(whole.factor.r[:, joint.of_x], joint.rows.shift)
-    stages = Stages(joint, whole.factor, row_counts.used, errors, ordinary.independent[:-1])
+    kept = ordinary.independent[:-1]
+    stages = Stages(joint, whole.factor, row_counts.used, request.errors, kept)
     solution, residual = second_stage(stages, ordinary)
     covariance, notes = second_covariance(stages, solution)
     stages = stages.under(covariance)

@@ -15,6 +15,7 @@ from betahat.arrays import Array, Mask
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.degrees import DegreesOfFreedom
 from betahat.covariance.meat import LEVERAGE_ONE
+from betahat.covariance.products import LEVERAGE_POWERS
 from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import ScoreFunction, Scores, degrees_of
 from betahat.covariance.spec import CovarianceSpec
@@ -157,13 +158,13 @@ def second_covariance(stages: Stages, solution: Solution) -> tuple[Covariance, l
     dense = np.arange(len(joint.of_x))[design.dense_at]
     if spelled_out := not np.isin(endogenous, dense).all():  # their projections are not codes
         design, dense = design.relaid(design.names, slice(None)), np.arange(len(joint.of_x))
-    power = {"HC2": 0.5, "HC3": 1.0}.get(stages.errors.kind)
+    power = LEVERAGE_POWERS.get(stages.errors.kind)
     lengths = RowLengths(solution.basis, design.dense_at) if power else None
 
     def scores(batch: Batch) -> tuple[Matrix, Array]:
         x = batch.whitened()
         residuals = x.dot(-solution.theta)
-        unexplained = joint.dot(x, joint.whitened_instruments(batch), first_residuals)
+        unexplained = joint.dot(batch, x, first_residuals)
         x = Matrix(x.toarray()) if spelled_out else x._replace(dense=x.dense.copy())
         x.dense[np.searchsorted(dense, endogenous)] -= unexplained
         if lengths and power:
