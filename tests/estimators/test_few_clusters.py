@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from toy import expectile
 
 import betahat as bh
-from betahat.covariance import concentration
+from betahat.covariance import concentration, unmeasured
 from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.spec import CovarianceSpec
 from betahat.design.rows import Rows
@@ -186,7 +186,7 @@ def test_a_released_file_with_clusters_is_saved_again_without_them(tmp_path):
 
 
 @pytest.mark.parametrize("extra", ["", " + alone"])
-def test_a_wide_factor_of_the_clusters_needs_no_search(monkeypatch, extra):
+def test_a_factor_of_the_clusters_needs_no_search(monkeypatch, extra):
     rng = np.random.default_rng(0)
     g, (x, y, z) = np.arange(1200) % 120, rng.normal(size=(3, 1200))
     data = {"y": y, "x": x, "g": g, "alone": z * (g == 7), "w": rng.uniform(1, 2, 1200)}
@@ -195,7 +195,10 @@ def test_a_wide_factor_of_the_clusters_needs_no_search(monkeypatch, extra):
         fit = bh.lm(f"y ~ x + factor(g){extra}", data, weights="w", cluster="g", cov="CR1")
         return fit.table["std_error"].to_numpy()
 
+    searches, search = [], unmeasured._searched
+    monkeypatch.setattr(unmeasured, "_searched", lambda *both: searches.append(1) or search(*both))
     quick = errors()
-    monkeypatch.setattr("betahat.covariance.unmeasured._WIDE", 1000)
+    assert len(searches) == bool(extra)
+    monkeypatch.setattr(unmeasured, "_own_effects", lambda meat, _: np.eye(meat.solution.rank, 0))
     assert np.isfinite(quick[1])
     assert_allclose(quick, errors(), rtol=1e-10)

@@ -12,6 +12,8 @@ import numpy as np
 
 from betahat.arrays import Array, Mask
 from betahat.covariance.meat import Meat
+from betahat.data.parallel import thread_map
+from betahat.linalg.gram import gram
 from betahat.linalg.lengths import unit_columns
 from betahat.linalg.matrix import Matrix
 
@@ -45,17 +47,22 @@ class Concentration(NamedTuple):
         dense = np.arange(sums.width)[sums.at][:-1]
         influence = solution.basis @ unit_columns(solution.loadings[dense].T)
         whiten = _whitening(sums.dense[:-1])
-        moments, largest = np.zeros((2, sums.width)), 0.0
-        for part in sums.slices(_SLICE):
+
+        def measure(part: Matrix) -> tuple[Array, float]:
             squares, shares = part.dot(influence) ** 2, whiten @ part.dense[:-1]
-            moments[:, dense] += squares.sum(axis=1), np.vecdot(squares, squares)
-            largest = max(largest, np.einsum("ij,ij->j", shares, shares).max())
+            powers = np.array([squares.sum(axis=1), np.vecdot(squares, squares)])
+            return powers, np.einsum("ij,ij->j", shares, shares).max()
+
+        each = thread_map if sums.n > _SLICE else map
+        powers, largest = zip(*each(measure, sums.slices(_SLICE)), strict=True)
+        moments = np.zeros((2, sums.width))
+        moments[:, dense] = sum(powers)
         if sums.sparse is not None:  # a level of a wide factor is judged by its own scores
             squares = (sums.sparse.data / (np.abs(sums.sparse.data).max(initial=0) or 1)) ** 2
             moments += [np.bincount(sums.sparse.indices, squares**p, sums.width) for p in (1, 2)]
         second, fourth = moments[:, :-1]
         counts = np.divide(second**2, fourth, out=np.full(len(second), np.inf), where=fourth > 0)
-        return cls(counts, largest - len(whiten) / sums.n)
+        return cls(counts, max(largest) - len(whiten) / sums.n)
 
     def doubtful(self, measured: Mask) -> bool:
         """Whether any of the `measured` coefficients may have too few degrees of freedom."""
@@ -70,7 +77,7 @@ class Concentration(NamedTuple):
 
 def _whitening(columns: Array) -> Array:
     """The map that makes columns, which have their rows last, orthonormal."""
-    cross = columns @ columns.T
+    cross = gram(columns)
     lengths = np.sqrt(cross.diagonal())
     lengths = np.where(lengths > 0, lengths, 1)
     squares, axes = np.linalg.eigh(cross / lengths / lengths[:, None])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Mask
 from betahat.covariance.absorbed import WithEffects
+from betahat.covariance.covariance import Covariance
 from betahat.covariance.scores import Scores
 from betahat.design.batch import Batch
 from betahat.design.demeaning import demeaning_of
@@ -16,12 +17,21 @@ from betahat.linalg.rotation import Rotation
 LEVERAGE_ONE = 1 - 1e-9
 # Staying sparse saves so much that it is worth three more digits, which leaves nine.
 _SPARSE_AMPLIFICATION = 30 * FAST_AMPLIFICATION
+# Scores whose squares are this small beside their column's are rounding error.
+_VANISHING = 1e-22
 
 
 def square_root(meat: Array) -> Array:
     """L with LLᵀ = `meat`, which may be singular."""
     variances, axes = np.linalg.eigh(meat)
     return axes * np.sqrt(np.maximum(variances, 0))
+
+
+def scaled_square_root(cross: Array) -> Array:
+    """The same by way of the correlations, for rows whose units differ."""
+    lengths = np.sqrt(cross.diagonal())[:, None]
+    units = np.where(lengths > 0, lengths, 1)
+    return lengths * square_root(cross / units / units.T)
 
 
 class Meat:
@@ -43,6 +53,7 @@ class Meat:
         careful = solution.factor.amplification[:-1].max() > limit
         self._rotation = self.rotation() if careful else None
         self._basis = self._rotation.axes.T if self._rotation else solution.basis
+        self._measured: dict[Covariance, Mask] = {}
 
     def rotation(self) -> Rotation:
         """Orthonormal columns, with the widest factor left sparse."""
@@ -69,3 +80,21 @@ class Meat:
     def in_basis(self, cross: Array) -> Array:
         """Cross-products of `steady` columns, in the orthonormal basis."""
         return self._basis.T @ cross @ self._basis
+
+    def root_in_basis(self, cross: Array) -> Array:
+        """A square root of `in_basis(cross)`, with no column for scores that vanish.
+
+        Those of the clusters' own indicators do, which leaves little to factor.
+        """
+        squares = 1.0 if self._rotation else (self.solution.factor.r**2).sum(axis=0)
+        used = (cross.diagonal() > _VANISHING * squares) & self._basis.any(axis=1)
+        if not used.any():
+            return np.zeros((self.solution.rank, 1))
+        return self._basis[used].T @ scaled_square_root(cross[np.ix_(used, used)])
+
+    def measured(self, covariance: Covariance) -> Mask:
+        """Whether each column of X has a coefficient with a standard error."""
+        if covariance not in self._measured:
+            lost = covariance.rests_on_undefined(self.solution.loadings)
+            self._measured[covariance] = self.solution.kept & ~lost
+        return self._measured[covariance]

@@ -24,6 +24,9 @@ from betahat.design.rows import Rows
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 
+# The power of 1 − h that divides each residual.
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+
 
 class ClusterCodes(NamedTuple):
     """Each row's cluster, among the `total` that all the blocks have."""
@@ -44,7 +47,7 @@ def leverage_factors(kind: str, leverage: Array) -> Array:
 
     A row of leverage 1 has no residual, and its factor is 0.
     """
-    power = {"HC2": 0.5, "HC3": 1.0}.get(kind, 0.0)
+    power = LEVERAGE_POWERS.get(kind, 0.0)
     return np.where(leverage > LEVERAGE_ONE, 0.0, np.maximum(1 - leverage, 1e-16) ** -power)
 
 

@@ -79,15 +79,12 @@ def estimate_covariance(spec: CovarianceSpec, scores: Scores) -> tuple[Covarianc
             notes += cautions
     if solution.perfect:  # the residuals are rounding error, of which the fit itself warns
         return replace(covariance, root=np.zeros((solution.rank,) * 2)), notes
-    everything = np.eye(solution.rank)
-    if (
-        spec.clusters
-        and solution.rank > bool(demeaning_of(rows))
-        and np.abs(covariance.spread(everything)).max() < _VANISHING * meat.unit
-    ):
+    assert covariance.root is not None
+    vanishes = np.abs(covariance.root).max() < _VANISHING * meat.unit
+    if vanishes and spec.clusters and solution.rank > bool(demeaning_of(rows)):
         warn(_NO_VARIATION)
-        return replace(covariance, undefined=everything), [_NO_VARIATION]
-    lost = solution.kept & ~_measured(meat, covariance)
+        return replace(covariance, undefined=np.eye(solution.rank)), [_NO_VARIATION]
+    lost = solution.kept & ~meat.measured(covariance)
     lost[0] &= not demeaning_of(rows)  # that intercept is not reported
     if lost.any():
         notes.append(_no_error(covariance.name, _columns(meat, lost), spec))
@@ -107,21 +104,11 @@ def _check_clusters(rows: Rows, name: str) -> Iterator[Note]:
 
 
 def _sandwich(
-    meat: Meat,
-    kind: str,
-    description: str,
-    total: Array,
-    cluster: str | None = None,
-    undefined: Array | None = None,
+    meat: Meat, kind: str, description: str, root: Array, df: float, undefined: Array | None
 ) -> Covariance:
-    """The covariance whose meat is `total`, with the factor and the df of `kind`."""
-    clusters = len(meat.rows.groups[cluster]) if cluster else None
-    variances, axes = np.linalg.eigh(total)
-    if undefined is None:
-        undefined = unmeasured(meat, total, cluster)
-    variances = np.maximum(variances, 0) * meat.degrees.factor(kind, clusters)
-    root, df = meat.unit * axes * np.sqrt(variances), meat.degrees.of_tests(clusters)
-    return Covariance(kind, description, df, 1.0, root, undefined if undefined.size else None)
+    """The covariance whose meat, with any small-sample factor, has this square `root`."""
+    undefined = undefined if undefined is not None and undefined.size else None
+    return Covariance(kind, description, df, 1.0, meat.unit * root, undefined)
 
 
 def _heteroskedastic(meat: Meat, kind: str, exact: bool) -> Covariance:
@@ -142,8 +129,9 @@ def _heteroskedastic(meat: Meat, kind: str, exact: bool) -> Covariance:
             residuals = residuals / np.sqrt(batch.copies)
         return ScoreProducts(meat.steady(x), residuals)
 
-    total = meat.in_basis(meat.rows.reduce(measure).total())
-    return _sandwich(meat, kind, f"heteroskedasticity-robust ({kind})", total)
+    root = square_root(meat.in_basis(meat.rows.reduce(measure).matrix(kind, meat.degrees)))
+    description = f"heteroskedasticity-robust ({kind})"
+    return _sandwich(meat, kind, description, root, meat.degrees.of_tests(), unmeasured(meat, root))
 
 
 def _with_common_dispersion(meat: Meat, usual: Covariance) -> Covariance:
@@ -171,10 +159,11 @@ def _widened(meat: Meat, usual: Covariance, total: Array, df: float, words: str)
 
 def _serial(meat: Meat, spec: CovarianceSpec) -> tuple[Covariance, list[Note]]:
     """Newey–West for one series or within groups, or Driscoll–Kraay across them."""
-    periods = periods_of(meat.rows, spec)
+    scores, across = row_scores(meat), spec.kind == "DK"
+    periods = periods_of(meat.rows, scores.n, spec)
     count, unit = (periods.length, "period") if periods.panel else (meat.n, "row")
     usual = default_lags(count, periods.panel)
-    if spec.kind == "DK" and count < 2:
+    if across and count < 2:
         raise BetahatError(f"DK errors need more than one period, and `{spec.time}` has one.")
     if (lags := usual if spec.lags is None else spec.lags) >= count:
         raise BetahatError(
@@ -183,12 +172,11 @@ def _serial(meat: Meat, spec: CovarianceSpec) -> tuple[Covariance, list[Note]]:
         )
     order = f"the order of {spec.time}" if spec.time else "the rows' order"
     description = f"{SERIAL[spec.kind]} ({spec.kind}), {counted(lags, 'lag')} in {order}"
-    description += f" within {spec.group}" if spec.group and spec.kind == "HAC" else ""
-    scores, across = row_scores(meat), spec.kind == "DK"
-    total, few = newey_west(meat, scores, lags, periods), across and count < _ENOUGH_PERIODS
-    undefined = unmeasured(meat, total, spec.time if across else None)
-    found = _sandwich(meat, spec.kind, description, total, undefined=undefined)
-    found = replace(found, df=meat.degrees.of_tests(count if across else None))
+    description += f" within {spec.group}" if spec.group and not across else ""
+    root = square_root(newey_west(meat, scores, lags, periods) * meat.degrees.factor(spec.kind))
+    df, few = meat.degrees.of_tests(count if across else None), across and count < _ENOUGH_PERIODS
+    undefined = unmeasured(meat, root, spec.time if across else None)
+    found = _sandwich(meat, spec.kind, description, root, df, undefined)
     if spec.adaptive and (blocks := long_blocks(meat, scores, lags, periods, few)) is not None:
         return _with_blocks(meat, found, blocks), []
     text = f"With only {count} periods, DK intervals tend to be too narrow."
@@ -216,11 +204,12 @@ def _clustered(meat: Meat, spec: CovarianceSpec) -> tuple[Covariance, list[Note]
         return ScoreProducts(*meat.scores(batch), cluster_codes(rows, batch, name))
 
     products = rows.reduce(measure)
-    total = meat.in_basis(products.total(meat.steady))
-    usual = _sandwich(meat, "CR1", _in_words(rows, spec.clusters, "CR1"), total, name)
+    root = meat.root_in_basis(products.total(meat.steady) * meat.degrees.factor("CR1", count))
+    description, df = _in_words(rows, spec.clusters, "CR1"), meat.degrees.of_tests(count)
+    usual = _sandwich(meat, "CR1", description, root, df, unmeasured(meat, root, name))
     if not spec.adaptive:
         return usual, few_clusters(count - 1, remedy)
-    measured, concentration = _measured(meat, usual), Concentration.of(meat, products.sums())
+    measured, concentration = meat.measured(usual), Concentration.of(meat, products.sums())
     if count > ENOUGH_DF and not concentration.doubtful(measured):
         return usual, []
     if cr2_is_affordable(meat, name, int(measured.sum())):
@@ -255,11 +244,9 @@ def _bias_reduced(meat: Meat, name: str, usual: Covariance | None = None) -> Sma
     """CR2. The `usual` covariance, if it is known, has the same undefined directions."""
     total, variability = bias_reduced(meat, name)
     description = _in_words(meat.rows, (name,), "CR2") + ", with Satterthwaite df"
-    undefined = None
-    if usual is not None:
-        undefined = np.empty((len(total), 0)) if usual.undefined is None else usual.undefined
-    plain = _sandwich(meat, "CR2", description, total, name, undefined)
-    df = len(meat.rows.groups[name]) - 1
+    root, df = square_root(total), len(meat.rows.groups[name]) - 1
+    undefined = usual.undefined if usual else unmeasured(meat, root, name)
+    plain = _sandwich(meat, "CR2", description, root, df, undefined)
     return SmallSample(
         "CR2", description, df, 1.0, plain.root, plain.undefined, variability=variability
     )
@@ -275,13 +262,12 @@ def _two_way(meat: Meat, names: tuple[str, ...], adaptive: bool) -> tuple[Covari
     if len(loadings) and (clipped := without_negative_part(total[free], loadings)) is not None:
         total[free], notes = clipped, [CLIPPED]
     pairs = zip((first, second), names, strict=True)
-    undefined = np.hstack([unmeasured(meat, m, name) for m, name in pairs])
+    undefined = np.hstack([unmeasured(meat, square_root(each), name) for each, name in pairs])
     fewest = min(len(meat.rows.groups[name]) for name in names)
-    # Each part has its own factor already, as HC0 would leave it.
-    plain = _sandwich(meat, "HC0", _in_words(meat.rows, names, "CR1"), total, undefined=undefined)
-    covariance = replace(plain, name="CR1", df=meat.degrees.of_tests(fewest))
+    description, df = _in_words(meat.rows, names, "CR1"), meat.degrees.of_tests(fewest)
+    covariance = _sandwich(meat, "CR1", description, square_root(total), df, undefined)
     for name, each in zip(names, sums, strict=True):
-        few = Concentration.of(meat, each).fewer_than(_VERY_FEW_DF) & _measured(meat, covariance)
+        few = Concentration.of(meat, each).fewer_than(_VERY_FEW_DF) & meat.measured(covariance)
         if each.n > ENOUGH_DF and few.any():
             remedy = "Compare them with those of " + option("cluster", name) + " alone."
             notes.append(_carried_by_few(meat, few, remedy))
@@ -296,11 +282,6 @@ def _two_way(meat: Meat, names: tuple[str, ...], adaptive: bool) -> tuple[Covari
 def _in_words(rows: Rows, names: tuple[str, ...], kind: str) -> str:
     counts = " and ".join(f"{len(rows.groups[name]):,}" for name in names)
     return f"clustered by {' and '.join(names)} ({kind}, {counts} clusters)"
-
-
-def _measured(meat: Meat, covariance: Covariance) -> Mask:
-    """Whether each column of X has a coefficient with a standard error."""
-    return meat.solution.kept & ~covariance.rests_on_undefined(meat.solution.loadings)
 
 
 def _columns(meat: Meat, which: Mask, quote: str = "`", most: int = 6) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from betahat.arrays import Array, Indices
 from betahat.covariance.meat import Meat
 from betahat.covariance.spec import CovarianceSpec
 from betahat.data.levels import spell
+from betahat.data.parallel import add, thread_map
 from betahat.design.batch import Batch
 from betahat.design.lagged import Timeline, place_rows
 from betahat.design.rows import Rows
@@ -49,11 +51,11 @@ def default_lags(n: int, panel: bool = False) -> int:
     return min(int((n**0.25 if panel else 4 * (n / 100) ** (2 / 9)) + 1e-9), n - 1)
 
 
-def periods_of(rows: Rows, spec: CovarianceSpec) -> Periods:
-    """For DK all the series are one, in which a period has several rows."""
-    positions, time = rows.gather(Batch.positions), spec.time
-    if time is None:
-        return Periods(np.arange(len(positions)), len(positions))
+def periods_of(rows: Rows, n: int, spec: CovarianceSpec) -> Periods:
+    """Those of the n rows used. For DK all the series are one, with several rows in a period."""
+    if (time := spec.time) is None:
+        return Periods(np.arange(n), n)
+    positions = rows.gather(Batch.positions)
     if spec.kind == "HAC" and spec.group is None:
         return _single_series(rows, time, positions)
     placed = place_rows(rows.source, Timeline(time, spec.group), positions, spec.group is None)
@@ -121,8 +123,9 @@ def newey_west(meat: Meat, scores: Matrix, lags: int, periods: Periods) -> Array
         return (sums if widths is None else sums.scaled(np.sqrt(widths[some]))).cross()
 
     step = max(_STEP, lags)
-    each = (products(slice(start, start + step)) for start in range(0, len(low), step))
-    return meat.in_basis(sum(each, next(each)).toarray()) / (lags + 1)
+    parts = [slice(start, start + step) for start in range(0, len(low), step)]
+    total = functools.reduce(add, (thread_map if parts[1:] else map)(products, parts))
+    return meat.in_basis(total.toarray()) / (lags + 1)
 
 
 def long_blocks(
@@ -140,9 +143,8 @@ def long_blocks(
     varies, count = alone > _VANISHING * alone.max(), ticks[-1] + 1
     rho = (paired[varies] / alone[varies]).max(initial=1) - 1
     evident = rho**2 * count > 1
-    rho = min(
-        rho + (1 + 3 * rho) / count, 1 - 1 / count**2
-    )  # Kendall's (1954) correction of its bias
+    rho += (1 + 3 * rho) / count  # Kendall's (1954) correction of its bias
+    rho = min(rho, 1 - 1 / count**2)
     reach = 2 * rho / (1 - rho**2)
     if not (always or (evident and reach > _HARMLESS * (lags + 1))):
         return None

@@ -2,7 +2,7 @@
 
 If a combination of the columns is zero outside one row or one cluster, the fit passes through
 that unit, whose residuals then say nothing of its errors. The meat is singular along such a
-direction, so the rows are searched only when it is.
+direction, so the rows are searched only if the formula does not explain that.
 """
 
 from __future__ import annotations
@@ -23,43 +23,33 @@ from betahat.linalg.matrix import CrossProducts
 _SINGULAR = 1e-8
 _CONSTANT = 1e-10
 _LEAST_PIVOT = 1e-4
-_WIDE = 100
 
 
-def unmeasured(meat: Meat, total: Array, cluster: str | None = None) -> Array:
-    """Unit columns for those directions, given the meat."""
-    if cluster and (indicators := _only_indicators(meat, total, cluster)) is not None:
-        return indicators
-    known = int(absorbs_clusters(meat.rows, cluster))
-    found, variances = [np.eye(len(total), known)], np.linalg.eigvalsh(total[known:, known:])
-    if variances.min(initial=1) <= _SINGULAR * variances.max(initial=1):
+def unmeasured(meat: Meat, root: Array, cluster: str | None = None) -> Array:
+    """Unit columns for those directions, given a square root of the meat."""
+    variances = np.linalg.eigvalsh(root.T @ root)
+    singular = len(root) - np.count_nonzero(variances > _SINGULAR * variances.max(initial=1))
+    found = [_own_effects(meat, cluster)]
+    if singular != found[0].shape[1]:
         found.append(_searched(meat, cluster))
     if demeaning_of(meat.rows):
         found.append(_before_demeaning(meat, cluster))
     return np.hstack(found)
 
 
-def _only_indicators(meat: Meat, total: Array, cluster: str) -> Array | None:
-    """The directions of a wide factor of the clusters, if the meat is singular along no others.
+def _own_effects(meat: Meat, cluster: str | None) -> Array:
+    """The directions that fit each cluster's own mean, as far as the formula shows them.
 
-    That is the usual cause, and a search would take longer than the fit.
+    They are the usual cause of a singular meat, and a search for them takes longer than the fit.
     """
     rows, solution, design = meat.rows, meat.solution, meat.rows.design
-    if rows.transforms or rows.derived or not solution.kept.all():
-        return None
-    own = np.zeros(len(total), bool)
-    for term in design.terms:
-        if [v.columns() for v in term.variables] == [[cluster]] and len(term.columns) > _WIDE:
-            own[[0, *term.columns]] = True
-    if not design.formula.intercept or own.sum() != len(rows.groups[cluster]):
-        return None
-    directions = solution.coordinates[:, :-1][:, own]
-    rest = np.linalg.qr(solution.loadings[~own].T).Q
-    variances = np.linalg.eigvalsh(rest.T @ total @ rest)
-    greatest = variances.max(initial=0)
-    if not variances.min(initial=np.inf) > _SINGULAR * greatest > total.trace() - variances.sum():
-        return None
-    return unit_columns(directions)
+    if cluster and design.formula.intercept and not (rows.transforms or rows.derived):
+        for term in design.terms:
+            own = [0, *term.columns]
+            of_clusters = [v.columns() for v in term.variables] == [[cluster]]
+            if of_clusters and solution.kept[own].sum() == len(own) == len(rows.groups[cluster]):
+                return unit_columns(solution.coordinates[:, own])
+    return np.eye(solution.rank, int(absorbs_clusters(rows, cluster)))
 
 
 def _before_demeaning(meat: Meat, cluster: str | None) -> Array:

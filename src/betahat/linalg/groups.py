@@ -11,6 +11,8 @@ from betahat.arrays import Array, Indices
 from betahat.linalg.matrix import Matrix
 
 _PENDING = 3
+# From this size on, a sparse product repays the making of its matrix.
+_MANY_COLUMNS, _MANY_CELLS = 6, 2**19
 
 
 def group_order(codes: Indices) -> Indices:
@@ -22,6 +24,17 @@ def by_group(block: Matrix, codes: Indices, count: int) -> Iterator[Matrix]:
     """The rows of each of a few groups."""
     ordered, ends = block.take(group_order(codes)), np.bincount(codes, minlength=count).cumsum()
     return (ordered.take(slice(*edges)) for edges in pairwise([0, *ends.tolist()]))
+
+
+def _weighted_sums(columns: Array, weights: Array, codes: Indices, count: int) -> Array:
+    """Each column's weighted sum in each group."""
+    if len(columns) < _MANY_COLUMNS or columns.size < _MANY_CELLS:
+        return np.array([np.bincount(codes, x * weights, count) for x in columns], float)
+    from scipy.sparse import csc_array
+
+    # This weights and sums in one loop, and checks the codes once for all the columns.
+    members = csc_array((weights, codes, np.arange(len(codes) + 1)), (count, len(codes)))
+    return np.array([members @ x for x in columns], float)
 
 
 class GroupSums:
@@ -49,9 +62,7 @@ class GroupSums:
         elif count > block.n:
             self._pending.append((codes, block.dense * weights))
         else:
-            self._totals = np.array(
-                [np.bincount(codes, x * weights, count) for x in block.dense], float
-            )
+            self._totals = _weighted_sums(block.dense, weights, codes, count)
 
     def _complete(self) -> Array:
         if self._totals is None:
