@@ -16,10 +16,19 @@ import numpy as np
 from betahat.arrays import Array, Mask
 from betahat.covariance.variability import Variability
 
-_SINGULAR = 1e-10
+SINGULAR = 1e-10
 _RESTS_ON = 1e-7
 # A variance this small beside the sum of all of them is rounding error.
-_UNSEEN = 1e-13
+UNSEEN = 1e-13
+
+
+def hotelling(statistic: float, q: int, eta: float, most: float) -> tuple[float, float]:
+    """Wald's F for q functions as Hotelling's T², whose Wishart matrix has η degrees of freedom.
+
+    F is scaled by (η − q + 1)/η and has η − q + 1 of them. If none are left it is NaN, on `most`.
+    """
+    df = eta - q + 1
+    return (statistic * df / eta, df) if df > 0 else (np.nan, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +73,7 @@ class Covariance:
         """The standard error, for loadings of length 1, below which there is only rounding."""
         if self.root is None:
             return 0.0
-        return float(_UNSEEN**0.5 * self.scale * np.linalg.norm(self.root)) or np.inf
+        return float(UNSEEN**0.5 * self.scale * np.linalg.norm(self.root)) or np.inf
 
     def is_undefined(self, lengths: Array, std_errors: Array, along_undefined: Array) -> Mask:
         """Which functions have no standard error, from the lengths of three rows for each.
@@ -82,7 +91,7 @@ class Covariance:
 
     def _defined_spread(self, loadings: Array) -> Array:
         spread = self.spread(loadings)
-        if self.root is not None or self.undefined is not None:
+        if self._noise or self.undefined is not None:
             spread[self.rests_on_undefined(loadings, spread)] = np.nan
         return spread
 
@@ -114,7 +123,7 @@ class Covariance:
         if not np.isfinite(covariance).all():
             return np.nan, self.df
         variances, axes = np.linalg.eigh(covariance)
-        if variances[0] <= max(_SINGULAR * variances[-1], self._noise**2):
+        if variances[0] <= max(SINGULAR * variances[-1], self._noise**2):
             return np.nan, self.df
         return float(((gaps @ axes) ** 2 / variances).mean()), self.df
 
@@ -140,28 +149,24 @@ class SmallSample(Covariance):
         usable = np.flatnonzero((lengths > 0) & ~self.rests_on_undefined(loadings))
         units = loadings[usable] / lengths[usable, None]
         means = np.vecdot(units @ self.variability.mean, units)
-        seen = means > _UNSEEN * np.abs(self.variability.mean).max()
+        seen = means > UNSEEN * np.abs(self.variability.mean).max()
         df = np.where(lengths == 0, self.df, np.nan)
         df[usable] = self.df if self.between else np.nan  # the overall level has the clusters' df
         df[usable[seen]] = 2 * means[seen] ** 2 / self.variability.variances(units[seen])
         return df
 
     def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:
-        """The HTZ test: Hotelling's T² on the η whose Wishart has the same total variance.
-
-        F is scaled by (η − q + 1)/η and has η − q + 1 degrees of freedom; NaN if there are none.
-        """
+        """The HTZ test: Hotelling's T² on the η whose Wishart has the same total variance."""
         statistic, q = super().wald(directions, gaps)[0], len(gaps)
         if np.isnan(statistic) or not len(standardised := self._standardised(directions)):
             return np.nan, self.df
         eta = q * (q + 1) / self.variability.total_variance(standardised)
-        df = eta - q + 1
-        return (statistic * df / eta, df) if df > 0 else (np.nan, self.df)
+        return hotelling(statistic, q, eta, self.df)
 
     def _standardised(self, directions: Array) -> Array:
         """Loadings with the same span whose estimated covariance has mean I; none if it cannot."""
         means, axes = np.linalg.eigh(directions @ self.variability.mean @ directions.T)
-        if means[0] <= _UNSEEN * np.abs(self.variability.mean).max():
+        if means[0] <= UNSEEN * np.abs(self.variability.mean).max():
             return directions[:0]
         return np.asarray((axes / np.sqrt(means)).T @ directions)
 

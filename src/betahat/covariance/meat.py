@@ -28,10 +28,15 @@ def square_root(meat: Array) -> Array:
 
 
 def scaled_square_root(cross: Array) -> Array:
-    """The same by way of the correlations, for rows whose units differ."""
-    lengths = np.sqrt(cross.diagonal())[:, None]
-    units = np.where(lengths > 0, lengths, 1)
-    return lengths * square_root(cross / units / units.T)
+    """The same by way of the correlations, for rows whose units differ.
+
+    A row whose own square is not finite is left as zeros, so that it spoils no other.
+    """
+    lengths = np.sqrt(cross.diagonal())
+    used = np.isfinite(lengths) & (lengths > 0)
+    root, units = np.zeros((len(cross), max(used.sum(), 1))), lengths[used, None]
+    root[used, : len(units)] = units * square_root(cross[used][:, used] / units / units.T)
+    return root
 
 
 class Meat:
@@ -88,8 +93,6 @@ class Meat:
         """
         squares = 1.0 if self._rotation else (self.solution.factor.r**2).sum(axis=0)
         used = (cross.diagonal() > _VANISHING * squares) & self._basis.any(axis=1)
-        if not used.any():
-            return np.zeros((self.solution.rank, 1))
         return self._basis[used].T @ scaled_square_root(cross[np.ix_(used, used)])
 
     def measured(self, covariance: Covariance) -> Mask:

@@ -15,6 +15,7 @@ from betahat.covariance.degrees import DegreesOfFreedom
 from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import Scores, least_squares_scores
 from betahat.covariance.spec import CovarianceSpec
+from betahat.covariance.stacked import CORRECTED
 from betahat.data.block import Kind
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
@@ -42,7 +43,6 @@ from betahat.questions.causal.modifiers import modifier_p_values
 from betahat.questions.causal.ratios import outcome_name, sentence
 from betahat.questions.causal.reformulate import columns_in, distinct, with_terms
 from betahat.questions.causal.roles import covariate_roles
-from betahat.questions.causal.small_sample import CORRECTED
 from betahat.questions.causal.standardised import (
     Linearised,
     Settings,
@@ -231,8 +231,8 @@ def adjust(
         if not glm:
             both, name = _as_in_lm(both, spec, rows, solution, degrees, own, variables)
         errors = f"clustered by {cluster} ({cov or name})"
-        notes += few_clusters(both.covariance.most_df) if kind != CORRECTED else ()
-    warnings += [_NO_ERROR] if np.isnan(both.covariance.df).any() else []
+        notes += few_clusters(both.covariance.df) if kind != CORRECTED else ()
+    warnings += [_NO_ERROR] if np.isnan(both.covariance.own_df).any() else []
     table, finding = both.table(_TERMS, _MIX, names, level), None
     effect, direction = _described(rows, exposure, variables)
     if glm:

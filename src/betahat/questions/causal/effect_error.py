@@ -8,18 +8,12 @@ import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
 from betahat.covariance.degrees import DegreesOfFreedom
+from betahat.covariance.influences import df_sums, least_df, moments, ratio, skew_allowance
 from betahat.covariance.products import ClusterCodes, ScoreProducts, leverage_factors
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.lengths import RowLengths
 from betahat.questions.causal.estimators import Estimate, Study
 from betahat.questions.causal.nuisance import Nuisance
-from betahat.questions.causal.small_sample import (
-    moments,
-    ratio,
-    satterthwaite,
-    skew_allowance,
-    variability,
-)
 
 # With this many effective units to a coefficient, leverage moves the error by about 0.1%.
 _AMPLE = 500
@@ -86,7 +80,7 @@ def large_sample_error(
 def small_sample_error(
     study: Study, estimate: Estimate, model: Nuisance, units: IndependentUnits, method: str
 ) -> tuple[float, float]:
-    """The standard error with the corrections of `small_sample`, and its degrees of freedom.
+    """The standard error, corrected as in `covariance.influences`, and its degrees of freedom.
 
     Weighting and strata also allow for the bias that imbalance leaves. That of weighting comes from
     a sample's lack of the rare rows of great weight, which its sandwich cannot show.
@@ -106,17 +100,13 @@ def small_sample_error(
         leverage = np.array([*map(units.leverage, estimate.models, a * arms)])
         for arm, factors in zip(arms, leverage_factors("HC2", leverage), strict=True):
             influence += units.sum(parts * arm) * factors
-        df = float(satterthwaite(variability(mass, leverage.max(axis=0))))
+        df = float(least_df(df_sums(mass, leverage.max(axis=0))))
     rescaling = _rescaling(estimate, units)
     variance = ScoreProducts(influence).total().item() * rescaling
     if not units.clusters:
         used = _used(a)
-        robust = parts @ parts * rescaling
-        variance *= float(
-            skew_allowance(
-                robust, mass.sum(), moments(residuals * used, np.count_nonzero(used)), df
-            )
-        )
+        sums = moments(residuals * used, np.count_nonzero(used))
+        variance *= float(skew_allowance(parts @ parts * rescaling, mass.sum(), sums, df))
     if share := {"stratify": 0.5, "ipw": _HALF_BIAS_DF / (_HALF_BIAS_DF + df)}.get(method):
         variance += share * remaining_bias(study, a) ** 2
     return math.nan if math.isnan(df) else math.sqrt(variance), df

@@ -15,22 +15,17 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.covariance.degrees import DegreesOfFreedom
+from betahat.covariance.influences import ClusterInfluences, RowInfluences
 from betahat.covariance.products import cluster_codes
+from betahat.covariance.stacked import CORRECTED, Stacked
 from betahat.design.batch import Batch, Transform
 from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
 from betahat.formula.terms import Term
 from betahat.linalg.lengths import RowLengths
-from betahat.questions.causal.joint_estimates import JointEstimates
 from betahat.questions.causal.reformulate import with_terms
-from betahat.questions.causal.small_sample import (
-    CORRECTED,
-    ClusterInfluences,
-    RowInfluences,
-    StackedCovariance,
-)
 from betahat.questions.causal.submodels import ColumnRegression
-from betahat.results import f_test
+from betahat.results import f_tail
 
 # A robust test of more columns than this rejects far too often.
 _MOST_COLUMNS = 30
@@ -51,17 +46,17 @@ class _Interaction(NamedTuple):
     rss: float
     degrees: DegreesOfFreedom
 
-    def p_value(self, covariance: StackedCovariance, guarded: bool) -> float | None:
+    def p_value(self, covariance: Stacked, guarded: bool) -> float | None:
         """If `guarded`, no less than the classical one: a cell with no events has no spread."""
-        least = _VANISHING * self.rss / self.degrees.residual
-        if np.linalg.eigvalsh(covariance.matrix)[0] <= least:
+        each, residual = np.eye(q := len(self.effects)), self.degrees.residual
+        least = np.linalg.eigvalsh(covariance.matrix(each))[0]
+        if least <= _VANISHING * self.rss / residual or np.isnan(covariance.own_df).any():
             return None
-        test = JointEstimates(self.effects[None], covariance).test("", [1])
-        if test.df != len(self.effects) or not test.p_value >= 0:
+        statistic, df = covariance.wald(each, self.effects)
+        if np.isnan(statistic):
             return None
-        classical = float(np.mean(self.effects**2)) / self.rss * self.degrees.residual
-        floor = f_test("", classical, len(self.effects), self.degrees.residual).p_value
-        return max(test.p_value, floor * guarded)
+        classical = float(np.mean(self.effects**2)) / self.rss * residual
+        return float(max(f_tail(statistic, q, df), f_tail(classical, q, residual) * guarded))
 
 
 def modifier_p_values(

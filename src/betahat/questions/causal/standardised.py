@@ -19,7 +19,6 @@ from betahat.design.binomial import trials
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.estimators.glm.auxiliary import AuxiliaryFit, Model, Observations, observations
-from betahat.fit.combination import is_estimable
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix
@@ -161,15 +160,14 @@ class Standardised:
 
     def effect(self, ratios: bool = False) -> SubmodelEffect:
         """Each setting's mean less the reference's, or the logs of their `ratios`."""
-        means, solution = self.means, self.solution
+        means = self.means
         mix = np.eye(len(means))[1:] - np.eye(len(means))[0]
         with np.errstate(all="ignore"):
             estimate = np.log(means[1:] / means[0]) if ratios else means[1:] - means[0]
             mix = np.nan_to_num(mix / means, posinf=0, neginf=0) if ratios else mix
         gradients = np.nan_to_num(mix @ self._gradients) * (self._places < self._places[-1])
-        estimate[~(is_estimable(gradients, solution) & np.isfinite(estimate))] = np.nan
-        model = ColumnRegression(solution, self._places, self._places[-1] + 1)
-        reach = model.widened(solution.basis @ (gradients @ solution.basis).T)
+        estimate[~np.isfinite(estimate)] = np.nan
+        model = ColumnRegression(self.solution, self._places, self._places[-1] + 1)
 
         def parts(batch: Batch) -> tuple[Array, Array, Array]:
             own = self._fit.predict(rows := self._rows(batch))
@@ -181,7 +179,7 @@ class Standardised:
             kept = np.isfinite(residuals) & np.isfinite(own.scale)
             return np.where(kept, own.scale, 0), np.where(kept, residuals, 0), spread
 
-        return SubmodelEffect(estimate, model, reach, parts)
+        return model.along(gradients, estimate)._replace(nonlinear=parts)
 
     def working(self, batch: Batch) -> tuple[Array, Array]:
         """The rows' scales and scaled working responses, from a batch in any of the columns."""

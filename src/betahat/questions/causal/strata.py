@@ -80,7 +80,7 @@ def within_strata(
     table = joint.table(terms, each, names, level)
     table = reduce(with_ratios, (log.table(terms, each, names, level) for log in logs), table)
     # The differences are from the stratum that is best estimated.
-    df = joint.covariance.df.reshape(len(sizes), -1) + 0 * joint.estimates
+    df = joint.covariance.own_df.reshape(len(sizes), -1) + 0 * joint.estimates
     fullest = int(np.nansum(df, axis=1).argmax())
     differences = np.delete(each - each[fullest], fullest, axis=0)
     test = joint.test(f"Test of one adjusted effect in every level of {strata}", differences)

@@ -8,17 +8,20 @@ estimates from different models: the sandwich of their stacked equations.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array, Indices
-from betahat.covariance.covariance import Covariance
 from betahat.covariance.degrees import DegreesOfFreedom
+from betahat.covariance.influences import ClusterInfluences, RowInfluences
+from betahat.covariance.meat import scaled_square_root
 from betahat.covariance.products import ScoreProducts, cluster_codes
+from betahat.covariance.stacked import Stacked
 from betahat.design.batch import Batch, variable_values
 from betahat.design.rows import Rows
-from betahat.fit.combination import Combinations
+from betahat.fit.combination import is_estimable
 from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.linalg.factor import refactor
@@ -27,15 +30,8 @@ from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
 from betahat.questions.causal.joint_estimates import JointEstimates
-from betahat.questions.causal.small_sample import (
-    ClusterInfluences,
-    RowInfluences,
-    StackedCovariance,
-)
 
 _ESTIMATES_AT_ONCE = 20
-# Variances come from the influences, so `Combinations` needs none of its own.
-_NO_COVARIANCE = Covariance("none", "none", 0)
 
 
 class ColumnRegression(NamedTuple):
@@ -63,9 +59,14 @@ class ColumnRegression(NamedTuple):
 
     def effect(self, contrasts: Array) -> SubmodelEffect:
         """The `contrasts`, which are shifted rows of the whole matrix."""
-        found = Combinations.of(contrasts[:, self.places], self.solution, _NO_COVARIANCE)
-        reach = self.solution.basis @ found.loadings.T
-        return SubmodelEffect(found.estimate, self, self.widened(reach))
+        own = contrasts[:, self.places]
+        return self.along(own, own @ self.solution.theta)
+
+    def along(self, gradients: Array, estimate: Array) -> SubmodelEffect:
+        """Functions of its coefficients, from their `gradients` and values."""
+        basis = self.solution.basis
+        estimate = np.where(is_estimable(gradients, self.solution), estimate, np.nan)
+        return SubmodelEffect(estimate, self, self.widened(basis @ (gradients @ basis).T))
 
 
 class SubmodelEffect(NamedTuple):
@@ -213,7 +214,7 @@ def _with_exposure(
 def covariate_steps(
     rows: Rows,
     effects: Sequence[SubmodelEffect],
-    main: StackedCovariance,
+    main: Stacked,
     cluster: str | None,
     degrees: DegreesOfFreedom,
     kind: str,
@@ -232,12 +233,12 @@ def covariate_steps(
         x, clusters = batch.whitened(), cluster_codes(rows, batch, cluster)
         return [ScoreProducts(stack.influences(batch, x), clusters=clusters) for stack in stacks]
 
-    steps, df = [], np.tile(main.df, 2)
+    steps, df = [], np.tile(main.own_df, 2)
     for stack, products in zip(stacks, rows.reduce(measure) if stacks else (), strict=True):
-        matrix = products.matrix(kind, degrees)
+        root = scaled_square_root(products.matrix(kind, degrees))
         for at in range(2, len(stack.estimates), 2):
             models = np.array([0, at, at + 1, 1])
             places = (models[:, None] * width + np.arange(width)).ravel()
-            covariance = main._replace(matrix=matrix[np.ix_(places, places)], df=df)
+            covariance = replace(main, root=root[places], own_df=df)
             steps.append(JointEstimates(stack.estimates[models], covariance))
     return steps

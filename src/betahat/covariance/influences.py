@@ -1,4 +1,4 @@
-"""Robust errors that hold when a few rows or clusters carry an estimate.
+"""The `Stacked` covariance, from influences. It holds even if a few units carry an estimate.
 
 An estimate Σaᵢyᵢ has the influences aᵢeᵢ, for residuals e. Following Bell and McCaffrey (2002),
 each row's or cluster's influence is divided by √(1 − h), for its leverage h, and the t statistic
@@ -15,13 +15,12 @@ from scipy import special
 
 from betahat.arrays import Array
 from betahat.covariance.degrees import DegreesOfFreedom
-from betahat.covariance.meat import LEVERAGE_ONE
+from betahat.covariance.meat import LEVERAGE_ONE, scaled_square_root
 from betahat.covariance.products import ClusterCodes, ScoreProducts, leverage_factors
+from betahat.covariance.stacked import CORRECTED, Stacked
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 
-# The default's name among the kinds of covariance.
-CORRECTED = "corrected"
 _NEGLIGIBLE = 1e-14
 _TINY = np.finfo(float).tiny
 # That of an exponential distribution.
@@ -34,19 +33,15 @@ def ratio(numerator: Any, denominator: Any) -> Array:
     return np.asarray(numerator / np.maximum(denominator, _TINY))
 
 
-def variability(mass: Array, leverage: Array) -> Array:
-    """The sums over units (the last axis) behind `satterthwaite`. A unit's `mass` is its Σa²."""
-    variances = 1 - leverage
-    lost = np.zeros(mass.shape[:-1])
-    if leverage.max(initial=0) > LEVERAGE_ONE:
-        lost, variances = (
-            np.vecdot(mass, leverage > LEVERAGE_ONE),
-            np.maximum(variances, 1 - LEVERAGE_ONE),
-        )
-    return np.array([mass.sum(axis=-1), np.vecdot(mass, mass / variances), lost])
+def df_sums(mass: Array, leverage: Array) -> Array:
+    """The sums over units (the last axis) behind `least_df`. A unit's `mass` is its Σa²."""
+    squares = np.vecdot(mass, mass / np.maximum(1 - leverage, 1 - LEVERAGE_ONE))
+    pinned = leverage > LEVERAGE_ONE
+    lost = np.vecdot(mass, pinned) if pinned.any() else 0 * squares
+    return np.array([mass.sum(axis=-1), squares, lost])
 
 
-def satterthwaite(sums: Array) -> Array:
+def least_df(sums: Array) -> Array:
     """(Σm)²/Σ(m²/(1 − h)), for masses m; NaN if the estimate rests on a unit of leverage 1.
 
     This is n − 1 for a mean, and otherwise a lower bound on Bell and McCaffrey's value.
@@ -77,26 +72,11 @@ def skew_allowance(variance: Any, mass: Any, sums: Array, df: Any) -> Array:
     return np.asarray(np.maximum(shortfall, 1) ** np.minimum((skewness / _FULL_SKEWNESS) ** 2, 1))
 
 
-class StackedCovariance(NamedTuple):
-    """The covariance of several estimates.
-
-    Attributes:
-        df: Each one's degrees of freedom; NaN for one that has no standard error.
-        most_df: n − k, or the clusters less one.
-        corrected: Whether the `df` are Satterthwaite's, so that joint tests are Hotelling's.
-    """
-
-    matrix: Array
-    df: Array
-    most_df: float
-    corrected: bool
-
-
 class RowInfluences(NamedTuple):
     """Sums over independent rows, from which some estimates' covariance follows."""
 
     products: ScoreProducts
-    variability: Array
+    df_sums: Array
     moments: Array
 
     @classmethod
@@ -109,20 +89,20 @@ class RowInfluences(NamedTuple):
         """
         residuals = residuals * leverage_factors("HC2" if kind == CORRECTED else kind, leverage)
         products = ScoreProducts(a * residuals + spread)
-        return cls(products, variability(a**2, leverage), moments(residuals, n))
+        return cls(products, df_sums(a**2, leverage), moments(residuals, n))
 
     def __add__(self, other: Any) -> RowInfluences:
         return RowInfluences(*(own + more for own, more in zip(self, other, strict=True)))
 
     def covariance(
         self, kind: str, degrees: Sequence[DegreesOfFreedom], whole: DegreesOfFreedom
-    ) -> StackedCovariance:
+    ) -> Stacked:
         """The covariance, given the `degrees` of each estimate's model and of the `whole` study."""
-        matrix, df = self.products.total(), satterthwaite(self.variability)
+        matrix, df = self.products.total(), least_df(self.df_sums)
         factors = np.array([each.factor(kind) for each in degrees])
         if kind == CORRECTED:
-            factors = skew_allowance(matrix.diagonal(), self.variability[0], self.moments, df)
-        return _scaled(matrix, factors, df, whole.of_tests(), kind)
+            factors = skew_allowance(matrix.diagonal(), self.df_sums[0], self.moments, df)
+        return _stacked(kind, matrix, factors, df, whole.of_tests())
 
 
 class ClusterInfluences:
@@ -153,20 +133,22 @@ class ClusterInfluences:
 
     def covariance(
         self, kind: str, degrees: Sequence[DegreesOfFreedom], whole: DegreesOfFreedom
-    ) -> StackedCovariance:
+    ) -> Stacked:
         """The covariance, given the `degrees` of each estimate's model and of the `whole` study."""
         influences, mass, along, sizes = np.split(self._sums.matrix().dense, 4)
         count, total, n = mass.shape[1], mass.sum(axis=1)[:, None], sizes.sum(axis=1)[:, None]
         leverage = ratio(mass, total) + ratio(along**2, mass * n)
-        df = satterthwaite(variability(mass, leverage))
+        df = least_df(df_sums(mass, leverage))
         factors = np.array([each.factor("CR1", count) for each in degrees])
         if kind == CORRECTED:
             influences = influences * leverage_factors(self._correction, leverage)
             factors *= (count - 1) / count
-        return _scaled(ScoreProducts(influences).total(), factors, df, whole.of_tests(count), kind)
+        return _stacked(kind, ScoreProducts(influences).total(), factors, df, whole.of_tests(count))
 
 
-def _scaled(matrix: Array, factors: Array, df: Array, most: float, kind: str) -> StackedCovariance:
-    roots, corrected = np.sqrt(np.nan_to_num(factors)), kind == CORRECTED
-    df = np.minimum(df, most) if corrected else np.where(np.isnan(df), np.nan, most)
-    return StackedCovariance(matrix * np.outer(roots, roots), df, most, corrected)
+def _stacked(kind: str, total: Array, factors: Array, df: Array, most: float) -> Stacked:
+    """The covariance whose meat is `total`, with each estimate's variance times its factor."""
+    root = scaled_square_root(total) * np.sqrt(np.nan_to_num(factors))[:, None]
+    df = np.where(np.isfinite(total.diagonal()), df, np.nan)
+    df = np.minimum(df, most) if kind == CORRECTED else np.where(np.isnan(df), np.nan, most)
+    return Stacked(kind, kind, most, root=root, own_df=df)
