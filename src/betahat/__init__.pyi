@@ -45,7 +45,7 @@ from .questions.calibrate import calibrate as calibrate
 from .questions.causal.adjust import adjust as adjust
 from .questions.causal.sensitivity import sensitivity as sensitivity
 from .questions.causal.treatment import treatment_effect as treatment_effect
-from .questions.explain import explain as explain
+from .questions.explaining.explain import explain as explain
 from .questions.exploring.describe import describe as describe
 from .questions.exploring.explore import explore as explore
 from .questions.optimizing.optimize import optimize as optimize

@@ -117,6 +117,21 @@ def test_explain_states_the_difference_in_differences(formula):
     assert any("difference in differences" in each for each in told.sentences)
 
 
+def test_a_difference_in_differences_through_a_link_is_not_told_in_the_responses_units():
+    # Only the treated rows' mean moves: from 20% to 40%, so the odds go from 1/4 to 2/3.
+    cells = {"treated": [0, 0, 1, 1], "post": [0, 1, 0, 1], "k": [80, 80, 80, 160], "n": [400] * 4}
+
+    def told(formula, **options):
+        said = bh.explain(bh.glm(f"{formula} ~ treated * post", cells, **options)).sentences
+        return next(each for each in said if "difference in differences" in each)
+
+    assert "average `k` is 100% higher" in told("k", family="poisson")
+    logit = told("cbind(k, n - k)", family="binomial")
+    assert "the logit of the mean" in logit and f"{np.log(8 / 3):.2f} higher" in logit
+    risk = told("cbind(k, n - k)", family="binomial", link="identity")
+    assert "the chance of `k` is 20.0 percentage points higher" in risk
+
+
 @pytest.mark.parametrize(
     ("name", "effects", "stated"),
     [

@@ -69,6 +69,10 @@ class Vocabulary:
         pieces[1::2] = (f"`{self.label(name)}`" for name in pieces[1::2])
         return "".join(pieces)
 
+    def plain(self, text: str) -> str:
+        """The same without the backticks, as for a cell of a table."""
+        return self.text(text).replace("`", "")
+
     def note(self, note: Note) -> Note:
         """Its remedy keeps the columns' names, since those are what the analyst types."""
         return Note(note.code, self.text(note.text), note.remedy) if self.labels else note

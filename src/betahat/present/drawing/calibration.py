@@ -11,7 +11,7 @@ from betahat.fit.fit import Fit
 from betahat.notes import option
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import BLUE, GREY, Figure
-from betahat.questions.phrasing import event, is_chance
+from betahat.questions.outcome import chance_of, event
 from betahat.results import t_quantile
 from betahat.wording import percent
 
@@ -22,7 +22,7 @@ _OWN_ROWS = "These are the rows that the model was fitted to, so new rows will l
 def calibration(fit: Fit) -> Figure:
     """The mean response against the mean prediction, in groups of rows with like predictions."""
     purpose = 'The plot "calibration"'
-    cells, chance = FittedCells.of(fit, purpose), is_chance(fit)
+    cells, chance = FittedCells.of(fit, purpose), chance_of(fit)
     groups = cells.groups(_GROUPS, 2.5) if chance else even_groups(cells.weight, _GROUPS)
     parts = (cells.weight, cells.observed, cells.expected, cells.variance)
     sums = np.array([np.bincount(groups, each) for each in parts])
@@ -45,7 +45,7 @@ def calibration(fit: Fit) -> Figure:
     if chance:
         canvas.as_percent(axes.xaxis)
         canvas.as_percent(axes.yaxis)
-        canvas.label(axes, f"Predicted chance of {event(fit)}", "Observed share")
+        canvas.label(axes, f"Predicted {chance}", "Observed share")
     else:
         canvas.label(axes, f"Predicted `{fit.design.response}`", "Observed mean")
     return figure
@@ -53,7 +53,7 @@ def calibration(fit: Fit) -> Figure:
 
 def roc(fit: Fit) -> Figure:
     """The share of events above each threshold of the prediction, against that of the others."""
-    if not is_chance(fit):
+    if not chance_of(fit):
         raise BetahatError(
             'The plot "roc" is for a yes-or-no response. Fit one with '
             + option("family", "binomial")

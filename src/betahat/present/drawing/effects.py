@@ -28,7 +28,7 @@ from betahat.present.drawing import canvas
 from betahat.present.drawing.binned import BinMeans
 from betahat.present.drawing.canvas import COLOURS, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading
-from betahat.questions.phrasing import event, is_chance
+from betahat.questions.outcome import chance_of
 from betahat.questions.typical import Typical
 from betahat.results import t_quantile
 from betahat.wording import percent
@@ -100,13 +100,9 @@ def drawn_scale(fit: Fit, scale: str | None) -> tuple[MeanScale, str]:
     return MeanScale(replace(fit.link, smeared=False)), said
 
 
-def _quantity(fit: Fit, on: MeanScale) -> str:
-    """What the vertical axis shows."""
-    return f"chance of {event(fit)}" if _is_chance(fit, on) else on.link.name
-
-
-def _is_chance(fit: Fit, on: MeanScale) -> bool:
-    return is_chance(fit) and on.link.scale == "response"
+def _chance(fit: Fit, on: MeanScale) -> str:
+    """What the vertical axis shows the chance of, if it shows a chance."""
+    return chance_of(fit) if on.link.scale == "response" else ""
 
 
 def effects(
@@ -126,7 +122,7 @@ def effects(
     others = [_partner(predictors, name) for name in names]
     if any(set(predictors.partners(a)) - {b} for a, b in zip(names, others, strict=True)):
         caption += " The curves also vary with other predictors, through interactions not drawn."
-    title = f"Predicted {_quantity(fit, on) if _is_chance(fit, on) else f'`{on.link.name}`'} by "
+    title = f"Predicted {_chance(fit, on) or f'`{on.link.name}`'} by "
     title += f"`{names[0]}`" if len(names) == 1 else "predictor"
     figure, panels = canvas.panels(title, len(names), caption=caption, sharey=True)
     if any(map(predictors.partners, names)):  # room for the keys
@@ -308,8 +304,9 @@ def _finish(
     axes: Axes, predictors: Predictors, on: MeanScale, curves: list[Curve], title: str = ""
 ) -> None:
     axis, leftmost = curves[0].axis, axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-    canvas.label(axes, axis.name, _quantity(predictors.fit, on) if leftmost else "", title)
-    if _is_chance(predictors.fit, on):
+    chance = _chance(predictors.fit, on)
+    canvas.label(axes, axis.name, (chance or on.link.name) if leftmost else "", title)
+    if chance:
         canvas.as_percent(axes.yaxis)
     if axis.levels:
         canvas.name_columns(axes, axis.labels)

@@ -14,15 +14,8 @@ from betahat.notes import Note
 from betahat.present.page.blocks import Exhibit
 from betahat.present.page.tables import figure, in_units, sentences, tabulated, typeset
 from betahat.questions.optimizing.optimize import Optimum
-from betahat.questions.phrasing import (
-    POINTS,
-    Difference,
-    Outcome,
-    event,
-    figures,
-    from_to,
-    is_chance,
-)
+from betahat.questions.outcome import Difference, Outcome, chance_of
+from betahat.questions.phrasing import figures
 from betahat.questions.vocabulary import Vocabulary
 from betahat.questions.what_if import WhatIf
 from betahat.wording import amount, listing, percent
@@ -52,24 +45,18 @@ def _with_interval(values: Sequence[float], level: float, unit: str = "") -> tup
     return estimate + unit, interval * (not math.isnan(values[1]))
 
 
-def _measure(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> tuple[Outcome, str]:
-    """How the changes are told, and what they are changes in."""
-    link, outcome = fit.link, Outcome.of(fit, result.level, vocabulary)
-    as_it_is = outcome._replace(factor=1, unit="", logged=False, geometric=False)
-    if result.scale == "model" and fit.distribution:
-        return as_it_is, f"the {link.function} of the mean of `{link.name}`"
-    if is_chance(fit):
-        return as_it_is._replace(factor=100, unit=POINTS), f"the chance of {event(fit)}"
-    if result.scale == "response" and link.name and not outcome.binary:
-        unit = vocabulary.suffix(link.name) or outcome.unit * (not outcome.logged)
-        outcome = as_it_is._replace(name=f"`{link.name}`", unit=unit)
-    return outcome, outcome.average
+def _outcome(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Outcome:
+    """The words for the scale on which the changes were found."""
+    if result.scale == "response":
+        return Outcome.of_mean(fit, result.level, vocabulary)
+    if fit.distribution:
+        return Outcome.of_link(fit, result.level)
+    return Outcome.of(fit, result.level, vocabulary)
 
 
 def change(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Answer:
-    outcome, subject = _measure(fit, result, vocabulary)
-    ends = ["estimate", "conf_low", "conf_high"]
-    told = [outcome.told(Difference(*row)) for row in result.table[*ends, "p_value"].rows()]
+    outcome, ends = _outcome(fit, result, vocabulary), ["estimate", "conf_low", "conf_high"]
+    subject, told = outcome.average, list(map(outcome.told, Difference.each(result.table)))
     condition = f"If {result.scenario.clause(vocabulary)}"
     if held := [f"`{name}` is {value}" for name, value in result.held.items()]:
         condition += f" where {listing(held, quote='')}"
@@ -106,26 +93,23 @@ def change(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Answer:
         text = f"{condition}, the predicted change in {subject} {span}."
     else:
         text = f"{condition}, the predicted change in {subject} is {''.join(signed(0))}"
-        text += _before_and_after(fit, result) + "."
+        text += _before_and_after(outcome, result) if result.before and fit.distribution else ""
+        text += "."
     far = sum(result.beyond) >= _MUCH_BEYOND * sum(result.rows)
     return Answer(text, exhibit, result.notes, _text(result.notes, "extrapolation") * far)
 
 
-def _before_and_after(fit: Fit, result: WhatIf) -> str:
-    if not (result.before and fit.distribution):
-        return ""
-    chance, before = is_chance(fit), result.before[0]
-    factor, after = 100 if chance else 1, before + result.table["estimate"][0]
+def _before_and_after(outcome: Outcome, result: WhatIf) -> str:
+    span = outcome.span(result.before[0], result.before[0] + result.table["estimate"][0])
     ratios = result.table["ratio", "ratio_low", "ratio_high"].row(0)
     ratio, interval = _with_interval(ratios, result.level)
-    span = from_to(factor * before, factor * after, "%" * chance)
-    return f", {span}. That is {ratio} times as {'likely' if chance else 'much'}{interval}"
+    return f", {span}. That is {ratio} times as {'likely' if outcome.chance else 'much'}{interval}"
 
 
 def optimum(fit: Fit, result: Optimum, vocabulary: Vocabulary) -> Answer:
     goal, factor, unit = f"expected `{result.objective}`", 1, vocabulary.suffix(result.objective)
-    if is_chance(fit) and result.objective == fit.link.name:
-        goal, factor, unit = f"chance of {event(fit)}", 100, "%"
+    if (chance := chance_of(fit)) and result.objective == fit.link.name:
+        goal, factor, unit = chance, 100, "%"
     values = [factor * each for each in (result.value, *result.interval)]
     aim = f"the {'lowest' if result.minimize else 'highest'} {goal}"
     amounts = (

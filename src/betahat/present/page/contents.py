@@ -29,10 +29,10 @@ from betahat.present.page.blocks import (
     for_readers,
 )
 from betahat.present.plots import labelled_plot
-from betahat.questions.explain import Explanation, explanation
+from betahat.questions.explaining.explain import Explanation, explanation
+from betahat.questions.explaining.overall import overall_sentences
 from betahat.questions.optimizing.optimize import Optimum
-from betahat.questions.overall import overall_sentences
-from betahat.questions.phrasing import Outcome, is_chance
+from betahat.questions.outcome import Outcome, chance_of
 from betahat.questions.vocabulary import Vocabulary
 from betahat.questions.what_if import WhatIf
 from betahat.results import Result
@@ -240,7 +240,7 @@ class ReportBuilder:
         if checks:
             yield closing.checks(checks.findings)
             yield self._notes(checks.notes)
-        if is_chance(fit):
+        if chance_of(fit):
             yield self._picture("Do the predicted chances come true?", "calibration")
         else:
             caption = "A sound model leaves no curve or funnel, and no row far from the rest."

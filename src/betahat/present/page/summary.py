@@ -9,8 +9,9 @@ from betahat.diagnostics.fitted_cells import FittedCells
 from betahat.fit.diagnosis import PROBLEM, Diagnosis
 from betahat.fit.fit import Fit
 from betahat.notes import Note
-from betahat.questions.conclusions import Conclusion
-from betahat.questions.phrasing import event, explained, is_chance, sentence
+from betahat.questions.explaining.conclusions import Conclusion
+from betahat.questions.outcome import chance_of
+from betahat.questions.phrasing import explained, sentence
 from betahat.questions.vocabulary import Vocabulary
 from betahat.wording import amount, counted, listing
 
@@ -44,7 +45,7 @@ def facts(fit: Fit, checks: Sequence[Diagnosis]) -> Iterator[tuple[str, str]]:
     r2 = squares.r2 if squares and not (squares.whitened or squares.demeaned) else math.nan
     if fit.constant is not None and fit.df_model and r2 >= 0:
         yield "Variation explained", explained(r2)
-    if is_chance(fit) and fit.rows:
+    if chance_of(fit) and fit.rows:
         cells = FittedCells.of(fit, "`report`")
         events = cells.observed.sum()
         yield "Events", f"{events:,.0f} ({amount(100 * events / cells.weight.sum(), 3)}%)"
@@ -65,7 +66,7 @@ def verdict(fit: Fit, found: Sequence[Conclusion], others: bool) -> str:
     associated, rest = _split(fit, found)
     clear = [each.name for each in associated if each.p_value * _WEAK < 1 - fit.level]
     weak, unclear = [each.name for each in associated[len(clear) :]], [each.name for each in rest]
-    response = f"the chance of {event(fit)}" if is_chance(fit) else f"`{fit.link.name}`"
+    response = f"the {chance}" if (chance := chance_of(fit)) else f"`{fit.link.name}`"
     response = response if fit.link.name else "the response"
     allowing = "once the other predictors are allowed for" * (others or len(found) > 1)
     said = []

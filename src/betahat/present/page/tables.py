@@ -14,8 +14,9 @@ from betahat.fit.fit import Fit
 from betahat.inference.anova import Anova
 from betahat.inference.marginal.axes import in_words
 from betahat.present.page.blocks import Exhibit
-from betahat.questions.explain import Explanation
-from betahat.questions.phrasing import Outcome, figures, ratio_figures
+from betahat.questions.explaining.explain import Explanation
+from betahat.questions.outcome import Outcome
+from betahat.questions.phrasing import figures, ratio_figures
 from betahat.questions.vocabulary import Vocabulary
 from betahat.wording import amount, number, percent
 
@@ -113,18 +114,18 @@ def in_units(outcome: Outcome) -> str:
 
 def comparisons(said: Explanation, vocabulary: Vocabulary, *, held: bool) -> Exhibit | None:
     """Each predictor's comparisons in the response's own units, and as the model's ratios."""
-    (outcome, mean), sizes = said.measure, [size for c in said.conclusions for size in c.sizes]
+    outcome, sizes = said.measure, [size for c in said.conclusions for size in c.sizes]
     if not sizes:
         return None
     table = pl.DataFrame(
         [
-            (vocabulary.text(s.subject).replace("`", ""), *outcome.told(s.effect), s.effect.p_value)
+            (vocabulary.plain(s.subject.text), *outcome.told(s.effect), s.effect.p_value)
             for s in sizes
         ],
         ["term", "estimate", "conf_low", "conf_high", "p_value"],
         orient="row",
     )
-    caption = f"The difference in {mean}{in_units(outcome)}"
+    caption = f"The difference in {outcome.average}{in_units(outcome)}"
     caption += ", with the other predictors held fixed." if held else "."
     exhibit = tabulated(
         "How much", caption, table, level=said.level, term="", estimate="Difference"

@@ -12,9 +12,10 @@ from betahat.formula import functions
 from betahat.formula.functions import unwrapped
 from betahat.formula.syntax import Node
 from betahat.inference.marginal.axes import Predictors, in_words
-from betahat.questions.averages import exposure_name
-from betahat.questions.findings import without_noise
-from betahat.questions.phrasing import event, figures, is_chance
+from betahat.questions.explaining.averages import exposure_name
+from betahat.questions.explaining.findings import without_noise
+from betahat.questions.outcome import chance_of
+from betahat.questions.phrasing import figures
 from betahat.wording import amount, listing, percent
 
 # Beyond this many, variables are not named one by one.
@@ -34,8 +35,9 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     response = f"`{fit.design.response}`" if fit.design.response else "response"
     response = f"{fit.link.average} {response}"
     response += " less the offset" * bool(fit.design.formula.offsets)
-    start = f"The intercept, {estimate},"
+    start, verbs = f"The intercept, {estimate},", ("is", "would be")
     if fit.distribution:
+        verbs = "stands for", "would stand for"
         response, estimate, interval = _through_link(fit, values, level)
     variables = fit.design.formula.variables
     if not variables:
@@ -49,23 +51,21 @@ def intercept_sentence(known: Predictors, level: float) -> str:
             "the data come near that point."
         )
     if reason := _outside(known, variables):
-        verb = "stand for" if fit.distribution else "be"
         return (
-            f"{start} would {verb} {meaning}. That lies outside the data ({reason}), so it only "
+            f"{start} {verbs[1]} {meaning}. That lies outside the data ({reason}), so it only "
             "anchors the fit and should not be read as a prediction."
         )
-    verb = "stands for" if fit.distribution else "is"
-    return f"The intercept {verb} {meaning}: {estimate}{interval}."
+    return f"The intercept {verbs[0]} {meaning}: {estimate}{interval}."
 
 
 def _through_link(fit: Fit, values: Sequence[float], level: float) -> tuple[str, str, str]:
     """What the intercept stands for in a generalised linear model, its value and its interval."""
-    chance = is_chance(fit)
+    chance = chance_of(fit)
     mean, *ends = ((100 if chance else 1) * fit.link.mean(np.array(values))).tolist()
     values = [mean, *sorted(ends)]
-    estimate, low, high = (text + "%" * chance for text in figures(values, values))
+    estimate, low, high = (text + "%" * bool(chance) for text in figures(values, values))
     interval = f" ({percent(level)} interval {low} to {high})" * math.isfinite(sum(ends))
-    what = f"chance of {event(fit)}" if chance else f"average `{fit.design.response}`"
+    what = chance or f"average `{fit.design.response}`"
     if fit.design.formula.offsets:
         logged = fit.link.function == "log"
         what += f" per unit of {exposure_name(fit)}" if logged else " with an offset of 0"

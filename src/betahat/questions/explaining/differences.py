@@ -14,7 +14,8 @@ from betahat.fit.fit import Fit
 from betahat.formula.design import CodedTerm
 from betahat.inference.differences import EventStudy, double_differences, event_studies
 from betahat.notes import Note
-from betahat.questions.phrasing import Difference, Outcome, sentence
+from betahat.questions.outcome import Difference, Outcome
+from betahat.questions.phrasing import sentence
 
 PARALLEL_TRENDS = Note(
     "parallel_trends",
@@ -47,8 +48,7 @@ def statements(fit: Fit, outcome: Outcome) -> Iterator[Statement]:
 
 
 def _effect(estimate: Combinations, outcome: Outcome) -> Difference:
-    table = estimate.table([""], outcome.level)
-    return Difference(*table.select("estimate", "conf_low", "conf_high", "p_value").row(0))
+    return Difference.each(estimate.table([""], outcome.level))[0]
 
 
 def _event_study(study: EventStudy, later: Indices, outcome: Outcome) -> Statement:

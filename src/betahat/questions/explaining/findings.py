@@ -20,8 +20,10 @@ from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.points import encode, repeated, to_matrix
 from betahat.inference.marginal.quantities import Estimated, Quantities
+from betahat.questions.phrasing import MOST_NAMED
 from betahat.questions.typical import Typical, discrete, measured, rounded, span
 from betahat.results import Test, f_test
+from betahat.wording import listing
 
 Shape = Literal["levels", "condition", "line", "log", "curve"]
 
@@ -48,6 +50,21 @@ class View(NamedTuple):
     found: Estimated | None
     at_mean: Sequence[str] = ()
     averaged: Sequence[str] = ()
+
+    def setting(self, group: int | None = None, *, others: bool = True) -> str:
+        """In words, the moderator's value for a `group`, and where the `others` were put."""
+        at_mean, averaged = (self.at_mean, self.averaged) if others else ((), ())
+        places = []
+        if self.moderator and group is not None:
+            places.append(f"`{self.moderator.name}` is {self.moderator.labels[group]}")
+        if at_mean:
+            verb = "is at its mean" if len(at_mean) == 1 else "are at their means"
+            places.append(f"{listing(at_mean, most=MOST_NAMED)} {verb}")
+        parts = [f"where {' and '.join(places)}"] if places else []
+        if averaged:
+            names = listing(averaged, most=MOST_NAMED)
+            parts.append(f"averaging equally over the levels of {names}")
+        return ", ".join(parts)
 
 
 class Finding(NamedTuple):
@@ -76,7 +93,12 @@ class Finding(NamedTuple):
     @property
     def continuous(self) -> bool:
         """Whether its comparisons are steps along a scale, rather than between kinds of row."""
-        return self.shape in ("line", "log", "curve")
+        return self.straight or self.shape == "curve"
+
+    @property
+    def straight(self) -> bool:
+        """Whether one step describes it, wherever that is taken."""
+        return self.shape in ("line", "log")
 
 
 class Finder:

@@ -9,7 +9,8 @@ import numpy as np
 
 from betahat.fit.capabilities import LeastSquares
 from betahat.fit.fit import Fit
-from betahat.questions.phrasing import Outcome, explained, sentence
+from betahat.questions.outcome import Outcome
+from betahat.questions.phrasing import explained, sentence
 from betahat.wording import amount, listing, number, percent
 
 
@@ -54,16 +55,13 @@ def _of_predictors(
         return (f"`{fit.design.response}` never varies, so there is nothing to explain.",)
     if not (fit.df_model and fit.df_resid):
         return ()
-    if fit.constant is None and fit.distribution:
-        (mean,) = fit.link.mean(np.zeros(1))
-        return (
-            f"The model has no intercept, so it assumes a mean of {amount(mean)} where every term "
-            "is zero. What follows rests on that.",
-        )
     if fit.constant is None:
+        assumed = f"that `{fit.design.response}` averages zero"
+        if fit.distribution:
+            assumed = f"a mean of {amount(fit.link.mean(np.zeros(1))[0])}"
         return (
-            f"The model has no intercept, so it assumes that `{fit.design.response}` averages "
-            "zero where every term is zero. What follows rests on that.",
+            f"The model has no intercept, so it assumes {assumed} where every term is zero. "
+            "What follows rests on that.",
         )
     said = [_association(fit, list(dict.fromkeys(names)), outcome)] if tested else []
     if (squares := fit.least_squares) and not squares.whitened and squares.r2 >= 0:
@@ -105,7 +103,7 @@ def _share(fit: Fit, squares: LeastSquares, outcome: Outcome) -> str:
         text += " beyond the offset"
     if squares.r2 - squares.adj_r2 > 0.05:
         text += f" ({100 * max(squares.adj_r2, 0):.1f}% allowing for its number of coefficients)"
-    if weighted or outcome.binary or squares.r2 > 1 - 1e-14 or not squares.sigma > 0:
+    if weighted or outcome.chance or squares.r2 > 1 - 1e-14 or not squares.sigma > 0:
         return sentence(text)
     size = _distance(outcome, squares.sigma)
     return sentence(text, f"and typically misses a row's value by about {size}")

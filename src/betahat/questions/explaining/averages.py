@@ -23,19 +23,10 @@ from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.observed import observed_means
 from betahat.inference.marginal.quantities import Quantities
 from betahat.notes import Advice, Note
-from betahat.questions.conclusions import Size
-from betahat.questions.findings import RATIO, Finding
-from betahat.questions.phrasing import (
-    POINTS,
-    Difference,
-    Outcome,
-    event,
-    figures,
-    from_to,
-    is_chance,
-    ratio_figures,
-    sentence,
-)
+from betahat.questions.explaining.findings import RATIO, Finding
+from betahat.questions.explaining.sizes import Size, Subject
+from betahat.questions.outcome import Difference, Outcome
+from betahat.questions.phrasing import figures, ratio_figures, sentence
 from betahat.questions.scenario import Scenario
 from betahat.wording import p_clause, percent
 
@@ -53,40 +44,31 @@ class Averages:
 
     Attributes:
         subject: What a mean is, such as "the chance of `y` = 1".
-        outcome: How a difference in that is told.
+        outcome: How a difference in that is told. For a rate, it names the exposure too.
     """
 
-    def __init__(self, known: Predictors, level: float, unit: str) -> None:
-        self._known, self._fit, self._level = known, known.fit, level
-        fit, response = known.fit, f"`{known.fit.design.response}`"
-        self._on = MeanScale.of(fit, "response")
-        self._separated = any(note.code == "separation" for note in fit.caveats)
-        self._chance = is_chance(fit)
-        self._factor, self._per, self.subject = 1.0, "", f"average {response}"
-        if self._chance:
-            self._factor, self.subject = 100, f"the chance of {event(fit)}"
-        elif exposure := mean_exposure(fit):
+    def __init__(self, known: Predictors, outcome: Outcome) -> None:
+        self._known, self._fit, self._level = known, known.fit, outcome.level
+        self._on = MeanScale.of(known.fit, "response")
+        self._separated = any(note.code == "separation" for note in known.fit.caveats)
+        self.outcome, self.subject = outcome, outcome.average
+        self._kind = "chance" if outcome.chance else "mean"
+        if not outcome.chance and (exposure := _mean_exposure(known.fit)):
             rate = float(self._overall.values[0]) / exposure
             units = max(10 ** -math.floor(math.log10(rate)), 100) if 0 < rate < 1 else 1
-            self._factor, self.subject = units / exposure, f"the rate of {response}"
-            self._per = (
-                f" per {'unit' if units == 1 else f'{units:,} units'} of {exposure_name(fit)}"
+            per = (
+                f"per {'unit' if units == 1 else f'{units:,} units'} of {exposure_name(known.fit)}"
             )
-        self.outcome = Outcome(
-            response, self._factor, POINTS if self._chance else unit, False, level
-        )
-
-    @property
-    def mean(self) -> str:
-        """The `subject`, with the exposure that a rate is for."""
-        return self.subject + self._per
+            self.subject, self._kind = f"the rate of {outcome.name}", "rate"
+            self.outcome = outcome._replace(
+                average=f"{self.subject} {per}", factor=units / exposure
+            )
 
     @classmethod
-    def of(cls, known: Predictors, level: float, unit: str) -> Averages | None:
+    def of(cls, known: Predictors, mean: Outcome) -> Averages | None:
         """None if the model's own scale already is the one to speak in."""
-        link, distribution = known.fit.link, known.fit.distribution
-        wanted = distribution and (distribution.chance or not link.linear)
-        return cls(known, level, unit) if wanted else None
+        wanted = known.fit.distribution and (mean.chance or not known.fit.link.linear)
+        return cls(known, mean) if wanted else None
 
     @cached_property
     def _overall(self) -> Quantities:
@@ -103,7 +85,7 @@ class Averages:
     def pairs(self, finding: Finding, moderator: Axis | None) -> list[Pair]:
         """One for each comparison, at one value of the moderator after another."""
         name, others = finding.axis.name, [moderator] if moderator else []
-        if finding.shape in ("line", "log"):
+        if finding.straight:
             times, add = (1.0, finding.step) if finding.shape == "line" else (RATIO, 0.0)
             if self._fit.rows is None:
                 x, number = self._known.extent(name).mean, partial(Axis.of_numbers, name)
@@ -119,85 +101,61 @@ class Averages:
             before, after = (means.take((firsts + each).ravel()) for each in places.reshape(2, -1))
         table = (after - before).estimates(self._fit).table([name] * len(after.values), self._level)
         ends = (each.estimates(self._fit).found.estimate.tolist() for each in (before, after))
-        changes = table.select("estimate", "conf_low", "conf_high", "p_value").rows()
-        return list(map(Pair, *ends, map(Difference._make, changes)))
+        return list(map(Pair, *ends, Difference.each(table)))
 
-    def _span(self, pair: Pair) -> str:
-        return from_to(self._factor * pair.before, self._factor * pair.after, "%" * self._chance)
+    def size(self, subject: Subject, pair: Pair, effect: Difference, *, ratio: bool) -> Size:
+        """A comparison for a sentence that has several, with its `ratio` if that is wanted.
 
-    def compared(self, subject: str, pair: Pair, effect: Difference, *, continuous: bool) -> str:
-        """The clause on a pair of means. `effect` is the same comparison on the link's scale."""
-        values = [self._factor * value for value in pair.change[:3]]
-        estimate, low, high = figures([abs(value) for value in values], values)
-        up, unit = values[0] > 0, self.outcome.unit
-        # Where the two scales disagree on a direction, the test that the model makes decides.
-        interval = []
-        if pair.change.clear and effect.clear:
-            interval = [f"{low} to {high}" if up else f"{high} to {low}"]
-        elif values[1] < 0 < values[2] and not effect.clear:
-            interval = [f"{low} lower to {high} higher"]
-        said = [f"{percent(self._level)} interval {each}" for each in interval]
-        said += [p_clause(effect.p_value)] * (not self._fit.ratio_name and effect.p_value >= 0)
-        size = f"{estimate}{unit} {'higher' if up else 'lower'}"
-        size += f" ({'; '.join(said)})" * bool(said)
-        if continuous:
-            subject = f"{'after' if subject.startswith('going') else 'for'} {subject}"
-        verb = "is" if effect.clear else "is estimated to be"
-        text = f"{self.mean} {verb} {size} {subject}, {self._span(pair)}"
-        return text if effect.clear else f"{text}, but it could be an increase or a decrease"
-
-    def ratio(self, effect: Difference, subject: str = "") -> str:
-        """The clause on the model's own measure of a comparison."""
-        values, name = np.array(effect[:3]), self._fit.ratio_name
-        with np.errstate(over="ignore"):
-            values = (np.exp(values) if name else values).tolist()
-        estimate, low, high = ratio_figures(values) if name else figures(values, values)
-        name = name or f"difference on the {self._fit.link.function} scale"
-        interval = f" ({percent(self._level)} interval {low} to {high}; {p_clause(effect.p_value)})"
-        return f"the {name}{subject and ' '}{subject} is {estimate}" + interval * (
-            effect.p_value >= 0
-        )
-
-    def size(self, subject: str, pair: Pair, effect: Difference, *, ratio: bool) -> Size:
-        """A comparison for a sentence that has several, with its `ratio` if that is wanted."""
+        `effect` is the same comparison on the link's scale. Where the two scales disagree on
+        whether it is clear, the model's own test decides, and the means get no interval.
+        """
         change = pair.change._replace(p_value=effect.p_value)
-        if change.clear != effect.clear:  # the model's own test decides, as in `compared`
+        if change.clear != effect.clear:
             change = change._replace(low=math.nan, high=math.nan)
-        if not (ratio and (name := self._fit.ratio_name)):
-            return Size(subject, change)
-        with np.errstate(over="ignore"):
-            estimate, low, high = np.exp(effect[:3]).tolist()
-        return Size(subject, change, (name, Difference(estimate, low, high, effect.p_value)))
+        name = self._fit.ratio_name if ratio else None
+        return Size(subject, change, (name, _exponentiated(effect)) if name else None)
 
     def sentences(
         self,
         lead: Sequence[str],
-        subject: str,
+        subject: Subject,
         pair: Pair,
         effect: Difference,
         finding: Finding,
         where: str,
     ) -> str:
         """A comparison in full. `lead` and `where` say where the other predictors are."""
+        named = self._fit.ratio_name
         if math.isnan(pair.change.estimate):
-            subject = (
-                f"for {subject}" if finding.continuous else subject.replace(" than ", ", against ")
-            )
-            return sentence(*lead, where, self.ratio(effect, subject))
-        text = sentence(*lead, self.compared(subject, pair, effect, continuous=finding.continuous))
-        return f"{text} {sentence(where, self.ratio(effect))}" if self._fit.ratio_name else text
+            what = " for" * finding.continuous + f" {subject.joined(', against ')}"
+            return sentence(*lead, where, self._ratio(effect, what))
+        aside = p_clause(effect.p_value) if not named and effect.p_value >= 0 else ""
+        size = self.outcome.brief(pair.change, aside, bounded=pair.change.clear == effect.clear)
+        when = "for " if finding.straight else "after " * finding.continuous
+        text = sentence(
+            *lead,
+            f"{self.outcome.average} {'is' if effect.clear else 'is estimated to be'} {size} "
+            f"{when}{subject.joined()}",
+            self.outcome.span(pair.before, pair.after),
+            "" if effect.clear else "but it could be an increase or a decrease",
+        )
+        return f"{text} {sentence(where, self._ratio(effect))}" if named else text
 
-    def extremes(self, pair: Pair) -> str:
-        """The range of the means, from the lower."""
-        low, high = sorted(pair[:2])
-        return f"{self.mean} runs {self._span(pair._replace(before=low, after=high))}"
+    def _ratio(self, effect: Difference, what: str = "") -> str:
+        """The clause on the model's own measure of a comparison."""
+        if name := self._fit.ratio_name:
+            estimate, low, high = ratio_figures(_exponentiated(effect)[:3])
+        else:
+            name = f"difference on the {self._fit.link.function} scale"
+            estimate, low, high = figures(effect[:3], effect[:3])
+        interval = f" ({percent(self._level)} interval {low} to {high}; {p_clause(effect.p_value)})"
+        return f"the {name}{what} is {estimate}" + interval * (effect.p_value >= 0)
 
     def notes(self) -> Iterator[Note]:
-        kind = "chance" if self._chance else "rate" if self._per else "mean"
         rows = "the rows that are not predicted perfectly" if self._separated else "all the rows"
-        text = f"Each {kind} is an average over {rows}, with only that predictor changed."
+        text = f"Each {self._kind} is an average over {rows}, with only that predictor changed."
         if self._fit.rows is None:
-            text = f"Each {kind} is at the means of the predictors, as the fit has no rows."
+            text = f"Each {self._kind} is at the means of the predictors, as the fit has no rows."
         yield Note("averaged", text)
         if self._fit.likelihood and not self._fit.likelihood.maximised:
             text = "Firth's penalty keeps the estimates finite, and shrinks them a little."
@@ -211,6 +169,11 @@ class Averages:
             )
 
 
+def _exponentiated(effect: Difference) -> Difference:
+    with np.errstate(over="ignore"):
+        return Difference._make([*np.exp(effect[:3]).tolist(), effect.p_value])
+
+
 def exposure_name(fit: Fit) -> str:
     """What a model's offset is the log of."""
     offset, *others = (node.children[0].bare() for node in fit.design.formula.offsets)
@@ -219,7 +182,7 @@ def exposure_name(fit: Fit) -> str:
     return f"`{functions.arguments(offset)['x'].label}`"
 
 
-def mean_exposure(fit: Fit) -> float | None:
+def _mean_exposure(fit: Fit) -> float | None:
     """Under a log link, the mean of exp(offset), if there is an offset and that can be known."""
     offsets = fit.design.formula.offsets
     if not (offsets and fit.link.function == "log"):
