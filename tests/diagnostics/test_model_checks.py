@@ -331,13 +331,25 @@ def test_findings_keep_code_out_of_their_text():
     assert (found.remedy, found.remedy.typed) == ('Use fit.update(cov="HC3").', "Use --cov HC3.")
 
 
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z"])
+def test_scores_alone_give_reset_as_a_robust_score_test(formula):
+    data = sound().with_columns(y=pl.col("y") + pl.col("x") ** 2)
+    toy = expectile(formula, data, tau=0.8)
+    data = data.with_columns(f=toy.fitted, w=np.where(toy.residuals > 0, 0.8, 0.2))
+    added = [bh.lm(f"I(f^{k}){formula[1:]}", data, weights="w").residuals for k in (2, 3)]
+    scores = added * (data["w"].to_numpy() * toy.residuals)
+    total, found = scores.sum(axis=1), findings(toy)["reset"]
+    assert_allclose(found["statistic"], total @ np.linalg.solve(scores @ scores.T, total))
+    assert found["verdict"] == "problem"
+
+
 def test_other_kinds_of_fit_get_their_own_checks_or_a_refusal():
     instrumented = bh.iv("e ~ y", sound(), endogenous=["y"], instruments=["x"])
     assert list(verdicts(instrumented)) == ["weak_instruments", "sargan", "collinearity"]
     toy = expectile("y ~ x + z", sound(), tau=0.8)
-    for function in (bh.check, bh.influence):
-        with pytest.raises(bh.BetahatError, match="needs a least-squares fit"):
-            function(toy)
+    assert verdicts(toy) == {"reset": "ok", "collinearity": "ok"}
+    with pytest.raises(bh.BetahatError, match="needs a least-squares fit"):
+        bh.influence(toy)
     last = sound().with_columns(w=np.where(toy.residuals > 0, 0.8, 0.2))
     r2 = bh.lm("x ~ z", last, weights="w").r2
     assert_allclose(bh.vif(toy).table["vif"], 1 / (1 - r2))

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import betahat as bh
-from betahat.inference import resampling
+from betahat.inference.resampling import pairs, schemes
+from betahat.inference.resampling.units import draw_counts, pieces
 
 METHODS = ("pairs", "residual", "wild")
 INTERVALS = ("percentile", "bca", "studentized")
@@ -28,7 +29,7 @@ def panel(groups=40, size=5, seed=0):
 
 def first_counts(reps, units):
     """The counts of the first batch under the default seed."""
-    return resampling.draw_counts(np.random.default_rng([0, 0]), reps, units).astype(float)
+    return draw_counts(np.random.default_rng([0, 0]), reps, units).astype(float)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +51,11 @@ def test_standard_errors_are_those_of_r(fit, method, expected):
 @pytest.mark.parametrize("route", ["table", "pieces", "solver"])
 def test_pairs_are_weighted_refits_and_studentize_by_their_own_errors(monkeypatch, cluster, route):
     data, reps = panel(), 99
-    monkeypatch.setattr(resampling._pieces, "__defaults__", (64,))
+    monkeypatch.setattr(pieces, "__defaults__", (64,))
     if route == "pieces":
-        monkeypatch.setattr(resampling, "_MOST_CELLS", 1)
+        monkeypatch.setattr(pairs, "MOST_CELLS", 1)
     elif route == "solver":
-        monkeypatch.setattr(resampling, "_MOST_MULTIPLIED", 0)
+        monkeypatch.setattr(pairs, "_MOST_MULTIPLIED", 0)
     fit = bh.lm("y ~ x", data, weights="w", cluster=cluster)
     result = bh.bootstrap(fit, reps=reps, interval="studentized", level=0.8)
     unit = data["g"].to_numpy() if cluster else np.arange(200)
@@ -78,7 +79,7 @@ def test_pairs_are_weighted_refits_and_studentize_by_their_own_errors(monkeypatc
 
 
 def test_counts_are_multinomial_across_segments(monkeypatch):
-    monkeypatch.setattr(resampling, "_SEGMENT", 4)
+    monkeypatch.setattr("betahat.inference.resampling.units._SEGMENT", 4)
     counts = first_counts(20_000, 10)
     assert (counts.sum(axis=1) == 10).all()
     assert_allclose(counts.mean(axis=0), 1, atol=0.03)
@@ -111,7 +112,7 @@ def test_the_restricted_test_is_that_of_refitting_under_the_null():
     data, reps = panel(groups=7), 99
     fit = bh.lm("y ~ x", data, cluster="g")
     table = bh.bootstrap(fit, method="wild", interval="studentized", reps=reps, level=0.8).table
-    signs = np.random.default_rng([0, 0]).choice(resampling._WEBB, (reps, 7))
+    signs = np.random.default_rng([0, 0]).choice(schemes._WEBB, (reps, 7))
 
     def p_value(null):
         def t(y):
@@ -138,7 +139,7 @@ def test_with_few_clusters_the_default_contains_the_interval_of_cr2():
 def test_refitting_draws_what_the_shortcut_draws():
     fit = bh.lm("y ~ x", panel(), weights="w", cluster="g", subset="w < 1.9")
     codes = fit.rows.gather(lambda batch: fit.rows.group_codes(batch, "g"))
-    moves = resampling.Refitting(fit, codes, 40)(np.random.default_rng([0, 0]), 20, False).moves
+    moves = schemes.Refitting(fit, codes, 40)(np.random.default_rng([0, 0]), 20, False).moves
     assert_allclose(moves + fit.table["estimate"].to_numpy(), bh.bootstrap(fit, reps=20).draws)
 
 

@@ -6,7 +6,6 @@ enough to matter, and if the fit's covariance does not already allow for it.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -15,19 +14,19 @@ from scipy import special
 
 from betahat.covariance.spec import SERIAL, CovarianceSpec
 from betahat.diagnostics.boxcox import powered
-from betahat.diagnostics.calls import fitting_by, leaving_out, reformulating, resisting
-from betahat.diagnostics.curvature import Powers, Reset
-from betahat.diagnostics.deletion import LARGE_COOKS_D, least_squares_rows
+from betahat.diagnostics.calls import (
+    any_of,
+    fitting_by,
+    leaving_out,
+    reformulating,
+    resisting,
+    updating,
+)
+from betahat.diagnostics.curvature import CURVED_SHARE, Powers, Reset
+from betahat.diagnostics.deletion import LARGE_COOKS_D
 from betahat.diagnostics.masking import Masked
 from betahat.diagnostics.remedies import Trials
 from betahat.diagnostics.residuals import Extreme, breusch_pagan, durbin_watson, summarize_residuals
-from betahat.diagnostics.vif import (
-    HIGH_WIDENING,
-    built_in_overlap,
-    inflation_table,
-    overlap_note,
-    redundant_terms,
-)
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
 from betahat.fit.diagnosis import (
@@ -48,7 +47,6 @@ from betahat.notes import Advice, Note, option
 from betahat.wording import amount, counted, listing, p_clause
 
 _VARIANCE_SPREAD = 0.2
-_CURVED_SHARE = 0.005
 _FAR_FROM_NORMAL = 0.95
 _AUTOCORRELATION = 0.1
 _OUTLIER_DFFITS = 0.5
@@ -61,17 +59,23 @@ _OUTLIERS = Check("outliers", "Is every row near its fitted value?", "Largest st
 _INFLUENCE = Check(
     "influence", "Do the estimates hold without any one row?", "Largest Cook's distance"
 )
-_OVERLAP = Check("collinearity", "Can the predictors be told apart?", "Largest variance inflation")
 
 _PLOT = Advice('`plot(fit, "residuals")`', "the fit's --plot FILE.png --plot-kind residuals")
 _MOST_NAMED = 8
 
 
-class Evidence:
+def least_squares_checks(fit: Fit, seed: int) -> tuple[list[Diagnosis], list[Note]]:
+    """The checks of a fit that offers `least_squares`, with notes on how they were made."""
+    evidence = _Evidence(fit, seed)
+    judged = [judge(evidence) for judge in (_shape, _variance, _order, _normality, _outliers)]
+    return [*judged, influential(fit, evidence.summary.sums.pull)], list(evidence.notes())
+
+
+class _Evidence:
     """What the checks of a least-squares fit's residuals share."""
 
     def __init__(self, fit: Fit, seed: int) -> None:
-        rows = least_squares_rows(fit, "check")
+        rows = fit.require_rows("`check`")
         if fit.df_resid < _LEAST_DF:
             raise BetahatError(
                 f"With {counted(fit.n, 'row')} and {counted(fit.rank, 'coefficient')}, there are "
@@ -99,12 +103,6 @@ class Evidence:
             yield Note("whitened", text)
 
 
-def updating(name: str, value: str) -> Advice:
-    """The call that fits the model again with one option changed."""
-    setting = option(name, value)
-    return Advice(f"fit.update({setting})", setting.typed)
-
-
 def _power(fit: Fit, power: float) -> Advice:
     response = fit.require_rows("`check`").frame_spec.numeric[0]
     return reformulating(fit, f"{powered(response, power)} ~ .")
@@ -114,7 +112,7 @@ def _binomial(fit: Fit) -> str:
     return "For a yes-or-no response, use " + fitting_by(fit, "glm", family="binomial") + "."
 
 
-def _shape(evidence: Evidence) -> Diagnosis:
+def _shape(evidence: _Evidence) -> Diagnosis:
     fit, reset, trials = evidence.fit, evidence.reset, evidence.trials
     test = reset.test(CovarianceSpec.like(fit.covariance.name, fit.dependence))
     if math.isnan(test.statistic):
@@ -123,7 +121,7 @@ def _shape(evidence: Evidence) -> Diagnosis:
     found = Diagnosis(SHAPE, test.statistic, test.p_value)
     if not found.clear:
         return found
-    if reset.share < _CURVED_SHARE:
+    if reset.share < CURVED_SHARE:
         share = f"{amount(100 * reset.share, 1)}%"
         return found.ruled(MINOR, f"A curve would explain only {share} of the residual variance.")
     if evidence.breusch_pagan[1] < ALPHA and fit.covariance.classical:
@@ -135,7 +133,7 @@ def _shape(evidence: Evidence) -> Diagnosis:
     text, remedies = "The model misses a curve or an interaction.", []
     if trials.binary:
         return found.ruled(PROBLEM, text, _binomial(fit))
-    if missing := trials.missing_terms(_CURVED_SHARE):
+    if missing := trials.missing_terms(CURVED_SHARE):
         terms, explained = missing
         text += f" Further terms would explain {explained:.0%} of the residual variance."
         remedies.append(reformulating(fit, f". ~ . {terms}"))
@@ -147,19 +145,9 @@ def _shape(evidence: Evidence) -> Diagnosis:
     return found.ruled(PROBLEM, text, any_of("Try", remedies) or "See the shape in " + _PLOT + ".")
 
 
-def any_of(verb: str, remedies: list[Advice]) -> str:
-    """A sentence that offers each of the remedies; empty if there are none."""
-    if not remedies:
-        return ""
-    return f"{verb} " + functools.reduce(lambda a, b: a + ", or " + b, remedies) + "."
-
-
-def _variance(evidence: Evidence) -> Diagnosis:
-    fit, trials, (statistic, p_value, spread) = (
-        evidence.fit,
-        evidence.trials,
-        evidence.breusch_pagan,
-    )
+def _variance(evidence: _Evidence) -> Diagnosis:
+    fit, trials = evidence.fit, evidence.trials
+    statistic, p_value, spread = evidence.breusch_pagan
     if math.isnan(statistic):
         text = "The predictors or the residuals' sizes do not vary."
         return Diagnosis(VARIANCE).ruled(UNTESTED, text)
@@ -184,7 +172,7 @@ def _variance(evidence: Evidence) -> Diagnosis:
     return found.ruled(PROBLEM, text, any_of("Use", remedies))
 
 
-def _order(evidence: Evidence) -> Diagnosis:
+def _order(evidence: _Evidence) -> Diagnosis:
     fit, dependence, kind = evidence.fit, evidence.fit.dependence, evidence.fit.covariance.name
     if evidence.squares.demeaned:
         text = "Absorbed effects correlate a group's residuals, so this test does not apply."
@@ -216,7 +204,7 @@ def _order(evidence: Evidence) -> Diagnosis:
     )
 
 
-def _normality(evidence: Evidence) -> Diagnosis:
+def _normality(evidence: _Evidence) -> Diagnosis:
     fit, trials, solution = evidence.fit, evidence.trials, evidence.fit.solution
     residuals = evidence.summary.sample.whitened.dot(solution.theta)
     residuals /= -math.sqrt(solution.rss / fit.n)
@@ -252,13 +240,14 @@ def _normality(evidence: Evidence) -> Diagnosis:
     return found.ruled(PROBLEM, text, "See their shape in " + _PLOT + ".")
 
 
-def _outliers(evidence: Evidence) -> Diagnosis:
+def _outliers(evidence: _Evidence) -> Diagnosis:
     fit, worst, tested = evidence.fit, evidence.summary.sums.outlier, evidence.summary.sums.tested
     p_value = min(2 * tested * float(special.stdtr(fit.df_resid - 1, -worst.size)), 1.0)
     found = Diagnosis(_OUTLIERS, worst.student_resid, p_value)
     alone = found.clear and abs(worst.dffits) >= _OUTLIER_DFFITS
     if not alone and (masked := evidence.trials.masked):
-        remedy = any_of("Check them for mistakes, and use", [*filter(None, [resisting(fit)])])
+        resistant = resisting(fit)
+        remedy = "Check them for mistakes, and use " + resistant + "." if resistant else ""
         return found.ruled(PROBLEM, _hidden(evidence, masked), remedy)
     if not found.clear:
         return found
@@ -270,7 +259,7 @@ def _outliers(evidence: Evidence) -> Diagnosis:
     return found.ruled(PROBLEM, f"{fact}.", remedy + ".")
 
 
-def _hidden(evidence: Evidence, masked: Masked) -> str:
+def _hidden(evidence: _Evidence, masked: Masked) -> str:
     fit, sample = evidence.fit, evidence.summary.sample
     which = f"About {len(masked.rows) / sample.plain.n:.1%} of the rows"
     if sample.plain.n == fit.n and not (fit.dependence.time or fit.frequencies):
@@ -284,10 +273,6 @@ def _hidden(evidence: Evidence, masked: Masked) -> str:
     )
 
 
-def _influence(evidence: Evidence) -> Diagnosis:
-    return influential(evidence.fit, evidence.summary.sums.pull)
-
-
 def influential(fit: Fit, pull: Extreme) -> Diagnosis:
     """The verdict on the largest Cook's distance."""
     found = Diagnosis(_INFLUENCE, pull.size)
@@ -295,24 +280,3 @@ def influential(fit: Fit, pull: Extreme) -> Diagnosis:
         return found
     remedy = "See whether your conclusions hold without it: " + leaving_out(fit, pull.row) + "."
     return found.ruled(PROBLEM, f"Row {pull.row} alone moves the estimates a long way.", remedy)
-
-
-RESIDUAL_CHECKS = (_shape, _variance, _order, _normality, _outliers, _influence)
-
-
-def collinearity(fit: Fit) -> Diagnosis:
-    """The largest inflation for each column, among terms that do not overlap by construction."""
-    table = inflation_table(fit).filter(~built_in_overlap(fit)).drop_nans()
-    if table.is_empty():
-        text = "Every term shares a variable with another, so they are collinear by design."
-        return Diagnosis(_OVERLAP).ruled(
-            UNTESTED, text if fit.design.terms else "There are no terms."
-        )
-    widening = table["widening"].to_numpy()
-    found = Diagnosis(_OVERLAP, float(widening.max() ** 2))
-    if widening.max() <= HIGH_WIDENING:
-        return found
-    note = overlap_note(fit, table["term"].filter(widening > HIGH_WIDENING).to_list())
-    smaller = reformulating(fit, ". ~ . - " + " - ".join(redundant_terms(fit)))
-    keep = "If your question needs them all, keep them. Otherwise use " + smaller + "."
-    return found.ruled(PROBLEM, note.text, note.remedy + " " + keep if note.remedy else keep)

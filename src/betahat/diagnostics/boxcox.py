@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +14,15 @@ from scipy import special
 
 from betahat.arrays import Array
 from betahat.design.batch import Batch
-from betahat.design.demeaning import Demeaning
 from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
+from betahat.diagnostics.added_columns import whitened_like
 from betahat.display import Section
 from betahat.errors import BetahatError, check_fraction
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.formula.parser import parse
 from betahat.formula.syntax import Node
-from betahat.linalg.matrix import Matrix
-from betahat.linalg.shift import Shift
 from betahat.notes import Advice, Note, option
 from betahat.results import ESTIMATE_COLUMNS, Titled
 from betahat.wording import amount, counted, p_clause, percent
@@ -137,23 +135,6 @@ def scaled_powers(logs: Array, powers: Array) -> Array:
     exponents /= np.where(powers == 0, 1, powers)[:, None]
     exponents[powers == 0] = logs
     return exponents
-
-
-def whitened_like(rows: Rows, columns: Callable[[Batch], Array]) -> Callable[[Batch], Array]:
-    """Other columns of these rows, whitened as the model's are. That may take a pass."""
-
-    def replaced(batch: Batch) -> Batch:
-        # Absorbed effects are taken from columns of which the first is the intercept.
-        return batch.with_matrix(Matrix(np.vstack([np.ones(batch.n), columns(batch)])))
-
-    # The rounding that the model's shift leaves in its own columns is not in these.
-    unshifted = tuple(
-        replace(each, shift=Shift.none(0)) if isinstance(each, Demeaning) else each
-        for each in rows.transforms
-    )
-    rows = replace(rows, transforms=unshifted)
-    whitening = rows.seen_as(rows.design, rows.shift, replaced).transforms
-    return lambda batch: replaced(batch)._replace(transforms=whitening).whitened().dense[1:]
 
 
 class _Logs(NamedTuple):

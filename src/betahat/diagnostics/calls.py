@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shlex
 from typing import Any
@@ -14,6 +15,7 @@ from betahat.notes import Advice, option
 
 _COMMANDS = {"rlm": "robust", "rq": "quantile", "glm": "fit", "gls": "gls"}
 _LONGEST_FORMULA = 80
+ADD_CURVES = "Add interactions, or curves such as ns(x, 3)."
 
 
 def _quoted(text: str) -> str:
@@ -64,3 +66,16 @@ def leaving_out(fit: Fit, row: int) -> Advice:
     without = f"row_number() != {row}"
     subset = option("subset", f"({fit.subset}) & {without}" if fit.subset else without)
     return Advice(f"fit.update({subset})", subset.typed)
+
+
+def updating(name: str, value: str) -> Advice:
+    """The call that fits the model again with one option changed."""
+    setting = option(name, value)
+    return Advice(f"fit.update({setting})", setting.typed)
+
+
+def any_of(verb: str, remedies: list[Advice]) -> str:
+    """A sentence that offers each of the remedies; empty if there are none."""
+    if not remedies:
+        return ""
+    return f"{verb} " + functools.reduce(lambda a, b: a + ", or " + b, remedies) + "."

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from betahat.diagnostics.assumptions import RESIDUAL_CHECKS, Evidence, collinearity
+from betahat.diagnostics.assumptions import least_squares_checks
 from betahat.diagnostics.generalized import GeneralizedChecks
 from betahat.diagnostics.multilevel import with_calls
 from betahat.diagnostics.panel import panel_checks
-from betahat.diagnostics.scored_shape import scored_shape
+from betahat.diagnostics.scored_shape import exogenous_scores, scored_shape
+from betahat.diagnostics.vif import collinearity
 from betahat.display import Section
 from betahat.errors import check_count
+from betahat.fit.capabilities import require
 from betahat.fit.diagnosis import PROBLEM, Diagnosis
 from betahat.fit.fit import Fit, check_fit
 from betahat.notes import Note
 from betahat.results import Titled
 from betahat.wording import counted
 
+_OF_SHAPE = frozenset({"reset", "shape"})
 _SCHEMA = pl.Schema(
     {"check": str, "statistic": float, "p_value": float, "verdict": str, "advice": str}
 )
@@ -56,9 +60,10 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
 
     A generalised linear model has, as they apply, `shape` (a missing square or product), `link`,
     `calibration`, `overdispersion`, `variance`, `excess_zeros`, `events` (for each coefficient),
-    `separation`, `influence` and `collinearity`. Other kinds of fit have checks of their own.
-    Absorbed effects add `clustering` (correlation within their groups) and `staggered` (negative
-    weights, if a treatment starts at several times).
+    `separation`, `influence` and `collinearity`. Other kinds of fit have checks of their own,
+    and `reset` as a score test unless they have instruments. Absorbed effects add `clustering`
+    (correlation within their groups) and `staggered` (negative weights, if a treatment starts at
+    several times).
 
     Args:
         fit: A fit that still has its rows.
@@ -66,24 +71,29 @@ def check(fit: Fit, *, seed: int = 0) -> Checks:
     """
     check_fit(fit, "check")
     seed = check_count("seed", seed, 0)
-    findings, notes = list(fit.own_checks()), []
-    if fit.distribution:
-        findings = [*GeneralizedChecks(fit), *findings]
-    elif fit.least_squares or not findings:
-        evidence = Evidence(fit, seed)
-        findings = [*(judge(evidence) for judge in RESIDUAL_CHECKS), *findings]
-        notes = list(evidence.notes())
-    elif fit.multilevel:
-        findings = list(with_calls(fit, findings, seed))
-    elif fit.scores and fit.rows and not fit.endogenous:
-        findings.insert(0, scored_shape(fit, seed))
-    findings += [*panel_checks(fit), collinearity(fit)]
+    with fit.rows.between_passes() if fit.rows else nullcontext():
+        findings, notes = _findings(fit, seed)
     rows = [(f.check.name, f.statistic, f.p_value, f.verdict, str(f.advice)) for f in findings]
     problems = tuple(each.check.name for each in findings if each.verdict == PROBLEM)
-    if {"reset", "shape"} & set(problems) and len(problems) > 1:
+    if _OF_SHAPE.intersection(problems) and len(problems) > 1:
         text = "A missing curve or interaction can make the other checks fail too."
         notes.append(Note("shape_first", text, "Mend it first, and check again."))
     tally = counted(len(problems), "problem") if problems else "no problems"
     title = f"Checks of the model for {fit.design.response}: {tally}"
     table = pl.DataFrame(rows, _SCHEMA, orient="row")
     return Checks(title, table, tuple(notes), problems, tuple(findings))
+
+
+def _findings(fit: Fit, seed: int) -> tuple[list[Diagnosis], list[Note]]:
+    """Each capability brings its own checks. Scores test the shape if nothing else has."""
+    findings, notes = least_squares_checks(fit, seed) if fit.least_squares else ([], [])
+    if fit.distribution:
+        findings += GeneralizedChecks(fit)
+    own = list(fit.own_checks())
+    findings += with_calls(fit, own, seed) if fit.multilevel else own
+    scores = exogenous_scores(fit)
+    if not findings:
+        require(scores, "`check`")
+    if scores and _OF_SHAPE.isdisjoint(each.check.name for each in findings):
+        findings.insert(0, scored_shape(fit, seed))
+    return [*findings, *panel_checks(fit), collinearity(fit)], notes

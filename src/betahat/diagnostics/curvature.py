@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from betahat.covariance.spec import CovarianceSpec
 from betahat.design.batch import Batch
 from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
-from betahat.errors import BetahatWarning
+from betahat.errors import without_warnings
 from betahat.fit.fit import Fit
 from betahat.linalg.coded import by_row, coded
 from betahat.linalg.matrix import Matrix
@@ -24,6 +23,8 @@ from betahat.linalg.solution import solve
 from betahat.results import Test, f_test
 
 _POWERS = ("fitted²", "fitted³")
+# A curve that would explain less than this share of the residual variance does not matter.
+CURVED_SHARE = 0.005
 
 
 class Powers(NamedTuple):
@@ -58,11 +59,6 @@ class Powers(NamedTuple):
         square = fitted * fitted
         return np.array([square, square * fitted])
 
-    def products(self, batch: Batch, whitened: Matrix) -> Array:
-        """[M P]ᵀP on whitened rows: all that the powers P add to the fit's own cross-products."""
-        powers = batch.whiten(Matrix(self.columns(batch.matrix))).dense
-        return np.vstack([whitened.transposed_dot(powers), np.dot(powers, powers.T)])
-
     def added_to(self, rows: Rows) -> Rows:
         """The same rows, with the powers before y."""
         last, dense_at = len(rows.design.names), rows.design.dense_at
@@ -82,7 +78,7 @@ class Powers(NamedTuple):
 
 
 def _cross_with_powers(r: Array, products: Array) -> Array:
-    """The cross-products of [X P y], from the factor of [X y] and `Powers.products`."""
+    """The cross-products of [X P y], from the factor of [X y] and the `products` [X y P]ᵀP."""
     last = len(r) - 1
     cross = np.block([[r.T @ r, products[: last + 1]], [products.T]])
     order = np.r_[:last, last + 1, last + 2, last]
@@ -114,7 +110,7 @@ class Reset:
         if not self.added or self._n <= self._solution.rank:
             return f_test("RESET", math.nan, self.added, math.nan)
         solution = self._solution
-        with warnings.catch_warnings(action="ignore", category=BetahatWarning):  # the fit gave them
+        with without_warnings():
             covariance, _ = estimate_covariance(
                 errors, Scores(self._rows, solution, self._n, least_squares_scores(solution))
             )

@@ -14,9 +14,7 @@ from betahat.arrays import Array
 from betahat.covariance.meat import LEVERAGE_ONE
 from betahat.design.batch import Batch
 from betahat.design.demeaning import absorbed_leverage
-from betahat.design.rows import Rows
-from betahat.fit.capabilities import require
-from betahat.fit.fit import Fit, check_fit
+from betahat.fit.fit import Fit
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 
@@ -59,24 +57,22 @@ class Deletion:
         self._sigma = math.sqrt(dispersion) or math.nan
 
     def __call__(self, batch: Batch, whitened: Matrix) -> Measures:
-        leverage = self._leverage(whitened) + absorbed_leverage(self._rows, batch, whitened)
+        leverage = self._leverage(whitened)
+        leverage += absorbed_leverage(self._rows, batch, whitened)
         remainder = 1 - leverage
         pinned = leverage > LEVERAGE_ONE
         leverage[pinned], remainder[pinned] = 1, np.nan
         deviance, pearson = self._fit.weighted_residuals(batch, whitened)
         odds, standard = np.abs(leverage / remainder), deviance / np.sqrt(remainder)
-        pull = pearson**2 * odds
-        with np.errstate(divide="ignore", invalid="ignore"):  # without a row, it may be perfect
-            inverse = np.sqrt((self._df - 1 or math.nan) / np.maximum(self._total - standard**2, 0))
+        squares = standard**2
+        student, pull = standard, squares * odds
+        if pearson is not deviance:
+            pull = pearson**2 * odds
             student = np.copysign(np.sqrt(deviance**2 + pull), deviance)
-            student *= 1 if self._known_dispersion else inverse
+            pull /= remainder
+        with np.errstate(divide="ignore", invalid="ignore"):  # without a row, it may be perfect
+            inverse = np.sqrt((self._df - 1 or math.nan) / np.maximum(self._total - squares, 0))
+            student = student if self._known_dispersion else student * inverse
             dffits = standard * inverse * np.sqrt(odds)
-        cooks_d = pull / remainder / (self._sigma**2 * (self._rank or math.nan))
-        return Measures(leverage, standard / self._sigma, student, cooks_d, dffits)
-
-
-def least_squares_rows(fit: Fit, function: str) -> Rows:
-    """The rows of a fit whose residuals are those of least squares."""
-    check_fit(fit, function)
-    require(fit.least_squares, f"`{function}`")
-    return fit.require_rows(f"`{function}`")
+        cooks_d = pull * (1 / (self._sigma**2 * (self._rank or math.nan)))
+        return Measures(leverage, standard * (1 / self._sigma), student, cooks_d, dffits)

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import combinations
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
 from betahat.arrays import Array
 from betahat.design.batch import Batch
-from betahat.diagnostics.assumptions import any_of, influential, updating
+from betahat.diagnostics.added_columns import score_tests
+from betahat.diagnostics.assumptions import influential
+from betahat.diagnostics.calls import ADD_CURVES, any_of, reformulating, updating
 from betahat.diagnostics.deletion import Deletion
 from betahat.diagnostics.fitted_cells import FittedCells
+from betahat.diagnostics.missing_terms import AddedTerm, squares_and_products
 from betahat.diagnostics.residuals import Extreme
-from betahat.diagnostics.score_tests import ScoreTests
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.errors import BetahatError, without_warnings
 from betahat.fit.capabilities import require
 from betahat.fit.diagnosis import HANDLED, MINOR, PROBLEM, UNTESTED, Check, Diagnosis
 from betahat.fit.fit import Fit
-from betahat.formula.syntax import Node
 from betahat.notes import Advice
 from betahat.wording import amount, counted
 
-_GROUPS, _MOST_SQUARED, _MOST_PAIRED = 10, 30, 6
+_GROUPS, _MOST_SQUARED = 10, 30
 # Below these a departure is slight: shares of the deviance and of the rows, and variance ratios.
 _DEVIANCE_SHARE, _ZEROS_SHARE, _OVERDISPERSED, _VARIANCE_SPREAD = 0.002, 0.01, 1.1, 0.2
 # Events for each coefficient (Peduzzi et al. 1996; Vittinghoff and McCulloch 2007).
@@ -63,12 +61,6 @@ class GeneralizedChecks:
         # The dispersion that the fit's standard errors allow for.
         robust = not (fit.covariance.classical or self._binary)
         self._allowed = max(self._deviance.dispersion, self._ratio * robust)
-        self._groups = self._cells.groups(_GROUPS if self._distribution.chance else 1)
-        self._candidates = _candidate_terms(fit)
-
-    @cached_property
-    def _tests(self) -> ScoreTests:
-        return ScoreTests(self.fit, self._added_columns, self._allowed)
 
     def _measure(self, batch: Batch) -> tuple[Extreme, Array, Array, Array]:
         whitened, eta = batch.whitened(), self.fit.linear_predictor(self._rows, batch)
@@ -92,18 +84,17 @@ class GeneralizedChecks:
     def _standardized(self, eta: Array) -> Array:
         return np.where(np.isfinite(eta), self._cells.scale.standardized(eta), 0)
 
-    def _added_columns(self, batch: Batch) -> Array:
-        """η² and η³, an indicator for each group of fitted values, and the candidate terms."""
-        eta, values = self.fit.linear_predictor(self._rows, batch), batch.frame.values
-        z, groups = self._standardized(eta), self._groups[self._cells.scale.cells(eta)]
-        design, centres = self.fit.design, self._rows.shift.by
-        centred = {
-            term.variables[0]: values[term.variables[0].code] - centres[term.columns[0]]
-            for term in design.terms
-            if any(term.variables == (node,) for pair in self._candidates for node in pair)
-        }
-        products = [centred[a] * centred[b] for a, b in self._candidates]
-        return np.vstack([z**2, z**3, groups == np.arange(_GROUPS)[:, None], *products])
+    def _score_tests(self, terms: Sequence[AddedTerm]) -> list[tuple[float, float]]:
+        """Those of η² and η³, of the groups of fitted values, and of each of the terms."""
+        groups = self._cells.groups(_GROUPS if self._distribution.chance else 1)
+
+        def additions(batch: Batch) -> list[Array]:
+            eta = self.fit.linear_predictor(self._rows, batch)
+            z, group = self._standardized(eta), groups[self._cells.scale.cells(eta)]
+            indicators = group == np.arange(_GROUPS)[:, None]
+            return [np.array([z**2, z**3]), indicators, *(t.columns(batch.matrix) for t in terms)]
+
+        return score_tests(self.fit, additions, self._allowed)
 
     def __iter__(self) -> Iterator[Diagnosis]:
         yield from self._beside_effects() if self.fit.absorbed else self._of_the_model()
@@ -117,11 +108,14 @@ class GeneralizedChecks:
             yield self._overdispersion()
 
     def _of_the_model(self) -> Iterator[Diagnosis]:
-        distribution, shape = self._distribution, self._shape()
-        link = self._link(shape)
+        distribution = self._distribution
+        terms = list(squares_and_products(self.fit, self._rows.first().matrix, _MOST_SQUARED))
+        of_powers, of_groups, *of_terms = self._score_tests(terms)
+        shape = self._shape(terms, of_terms)
+        link = self._link(*of_powers, shape.remedy or ADD_CURVES)
         yield from (shape, link)
         if distribution.chance:
-            yield self._calibration(shape, link)
+            yield self._calibration(*of_groups, link.remedy or shape.remedy or ADD_CURVES)
         if (distribution.chance or distribution.counts) and not self._binary:
             yield self._overdispersion()
         if not (distribution.fixed_spread or self._binary):
@@ -145,28 +139,22 @@ class GeneralizedChecks:
             return found.ruled(MINOR, slight)
         return found.ruled(PROBLEM, text, remedy)
 
-    def _shape(self) -> Diagnosis:
+    def _shape(self, terms: Sequence[AddedTerm], tests: Sequence[tuple[float, float]]) -> Diagnosis:
         """The best square or product of numeric terms, with Bonferroni's p-value."""
-        places = range(2 + _GROUPS, 2 + _GROUPS + len(self._candidates))
-        statistics, p_values = np.reshape([self._tests(range(k, k + 1)) for k in places], (-1, 2)).T
+        statistics, p_values = np.reshape(tests, (-1, 2)).T
         if not (tried := np.isfinite(statistics).sum()):
             text = "No square or product of numeric terms is left to try."
             return Diagnosis(_SHAPE).ruled(UNTESTED, text)
-        a, b = self._candidates[best := int(np.nanargmax(statistics))]
+        term = terms[best := int(np.nanargmax(statistics))]
         found = Diagnosis(_SHAPE, float(statistics[best]), min(float(tried * p_values[best]), 1.0))
-        term = f"I({a.code}^2)" if a == b else f"{a.code}:{b.code}"
-        formula = json.dumps(f". ~ . + {term}", ensure_ascii=False)
-        added = Advice(f"fit.update({formula})", f"adding {term} to the formula")
-        what = (
-            f"a curve in `{a.label}`"
-            if a == b
-            else f"an interaction of `{a.label}` and `{b.label}`"
-        )
+        call = reformulating(self.fit, f". ~ . {term.change}")
+        added = Advice(call, f"adding {term.change.removeprefix('+ ')} to the formula")
+        a, b = (f"`{node.label}`" for node in term.factors)
+        what = f"a curve in {a}" if a == b else f"an interaction of {a} and {b}"
         return self._judged(found, f"The model misses {what}.", "Try " + added + ".")
 
-    def _link(self, shape: Diagnosis) -> Diagnosis:
+    def _link(self, statistic: float, p_value: float, otherwise: str) -> Diagnosis:
         """Pregibon's (1980) test, with the square and the cube of the linear predictor."""
-        statistic, p_value = self._tests(range(2))
         if math.isnan(statistic):
             text = "There are too few distinct fitted values to show a curve."
             return Diagnosis(_LINK).ruled(UNTESTED, text)
@@ -175,15 +163,14 @@ class GeneralizedChecks:
         if found.verdict != PROBLEM:
             return found
         remedies = [updating("link", link) for link in self._better_link(statistic)]
-        other = shape.remedy or "Add interactions, or curves such as ns(x, 3)."
-        return found._replace(remedy=any_of("Try", remedies) or other)
+        return found._replace(remedy=any_of("Try", remedies) or otherwise)
 
     def _better_link(self, statistic: float) -> list[str]:
         """The link with the least deviance, if it removes most of what the test found."""
         falls = {}
         for link in set(self._distribution.links) - {self.fit.link.function}:
             try:
-                with warnings.catch_warnings(action="ignore", category=BetahatWarning):
+                with without_warnings():
                     other = self.fit.update(link=link)
             except BetahatError:
                 continue
@@ -194,18 +181,13 @@ class GeneralizedChecks:
         best = sorted(falls, key=falls.__getitem__)[-1:]
         return [link for link in best if falls[link] > statistic / 2]
 
-    def _calibration(self, *others: Diagnosis) -> Diagnosis:
+    def _calibration(self, statistic: float, p_value: float, remedy: str) -> Diagnosis:
         """Hosmer and Lemeshow's comparison as a score test, whose χ² distribution is known."""
-        statistic, p_value = self._tests(range(2, 2 + _GROUPS))
         if math.isnan(statistic):
             text = "There are too few events or distinct fitted values to compare groups of rows."
             return Diagnosis(_CALIBRATION).ruled(UNTESTED, text)
-        remedies = (each.remedy for each in reversed(others) if each.remedy)
-        return self._judged(
-            Diagnosis(_CALIBRATION, statistic, p_value),
-            "In some ranges of the predicted chance, events are more or less common than that.",
-            next(remedies, "Add interactions, or curves such as ns(x, 3)."),
-        )
+        text = "In some ranges of the predicted chance, events are more or less common than that."
+        return self._judged(Diagnosis(_CALIBRATION, statistic, p_value), text, remedy)
 
     @property
     def _wider_family(self) -> Advice:
@@ -308,14 +290,3 @@ class GeneralizedChecks:
         for note in self.fit.caveats:
             if note.code == "separation":
                 yield Diagnosis(_SEPARATION).ruled(PROBLEM, note.text, self._penalized)
-
-
-def _candidate_terms(fit: Fit) -> list[tuple[Node, Node]]:
-    """Squares and products of the first few numeric terms."""
-    numeric = [
-        term.variables[0]
-        for term in fit.design.terms
-        if term.widths == (1,) and term.variables[0].code not in fit.design.levels
-    ]
-    squares = [(node, node) for node in numeric[:_MOST_SQUARED]]
-    return [*squares, *combinations(numeric[:_MOST_PAIRED], 2)]

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
 
-from betahat.arrays import Array
-from betahat.data.sampling import Lottery, lots
-from betahat.design.batch import Batch
-from betahat.diagnostics.assumptions import any_of
-from betahat.diagnostics.calls import leaving_out, reformulating
-from betahat.diagnostics.missing_terms import candidates
-from betahat.diagnostics.residuals import SAMPLE_ROWS
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.data.sampling import Lottery
+from betahat.diagnostics.added_columns import SampleRegression
+from betahat.diagnostics.calls import any_of, leaving_out, reformulating
+from betahat.diagnostics.missing_terms import best_change, candidates
+from betahat.diagnostics.remedies import is_positive
+from betahat.diagnostics.residuals import sampled
+from betahat.errors import BetahatError, without_warnings
 from betahat.fit.capabilities import require
 from betahat.fit.diagnosis import PROBLEM, SHAPE, Diagnosis
 from betahat.fit.fit import Fit
-from betahat.linalg.matrix import Matrix
-from betahat.linalg.solution import solve_block
-
-_NEW = 1e-8
 
 
 def with_calls(fit: Fit, findings: Sequence[Diagnosis], seed: int) -> Iterator[Diagnosis]:
@@ -31,7 +25,7 @@ def with_calls(fit: Fit, findings: Sequence[Diagnosis], seed: int) -> Iterator[D
     @cache
     def mended_by(change: str) -> set[str]:
         try:
-            with warnings.catch_warnings(action="ignore", category=BetahatWarning):
+            with without_warnings():
                 checks = fit.update(change).own_checks()
                 return {each.check.name for each in checks if each.verdict != PROBLEM}
         except BetahatError:
@@ -41,7 +35,7 @@ def with_calls(fit: Fit, findings: Sequence[Diagnosis], seed: int) -> Iterator[D
         if found.verdict != PROBLEM:
             yield found
             continue
-        changes = list(_changes(fit, seed, of_shape=found.check == SHAPE))
+        changes = _changes(fit, seed, of_shape=found.check == SHAPE)
         calls = [
             reformulating(fit, each) for each in changes if found.check.name in mended_by(each)
         ]
@@ -56,32 +50,15 @@ def _changes(fit: Fit, seed: int, *, of_shape: bool) -> Iterator[str]:
     rows, residuals = fit.require_rows("`check`"), require(fit.multilevel, "`check`").standardized
     response = rows.frame_spec.numeric[0].bare()
     plain = response.form == "name" and not (fit.weights or fit.design.formula.offsets)
-    if plain and rows.reduce(lambda batch: rows.response(batch).min(initial=1), min) > 0:
+    if plain and is_positive(rows):
         yield f"log({response.code}) ~ ."
     if not of_shape:
         return
-
-    def drawn(batch: Batch) -> Matrix:
-        chosen = np.flatnonzero(lots(batch.positions(), seed) < SAMPLE_ROWS / fit.n)
-        dense = np.vstack([batch.matrix.dense[:-1], residuals(batch)])
-        return batch.matrix._replace(dense=dense).take(chosen)
-
-    sample = rows.gather(drawn)
-    basis = solve_block(sample, rows.shift).basis
-
-    def gain(columns: Array) -> float:
-        fresh = columns - sample.dot(basis @ (basis.T @ sample.transposed_dot(columns)))
-        axes, sizes, _ = np.linalg.svd(fresh.T, full_matrices=False)
-        return float(
-            ((sample.dense[-1] @ axes[:, sizes > _NEW * np.abs(columns).max()]) ** 2).sum()
-        )
-
-    merits = {
-        term.change: term.merit(gain(columns := term.columns(sample)), len(columns))
-        for term in candidates(fit, sample)
-    }
-    if merits:
-        yield f". ~ . {max(merits, key=merits.__getitem__)}"
+    sample = sampled(fit, seed, lambda batch: batch.matrix.with_response(residuals(batch)))
+    if terms := list(candidates(fit, sample)):
+        model = SampleRegression(sample, rows.shift)
+        effects = (model.new_axes(term.columns(sample)) @ sample.dense[-1] for term in terms)
+        yield best_change(terms, [each @ each for each in effects], sample)
 
 
 def _furthest(fit: Fit) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
@@ -17,7 +16,7 @@ from betahat.covariance.spec import CovarianceSpec
 from betahat.design.batch import Batch
 from betahat.design.effects import EffectLevels
 from betahat.design.rows import Rows
-from betahat.errors import BetahatWarning
+from betahat.errors import without_warnings
 from betahat.fit.diagnosis import HANDLED, MINOR, PROBLEM, UNTESTED, Check, Diagnosis
 from betahat.fit.fit import Fit
 from betahat.notes import option
@@ -48,7 +47,7 @@ def _clustering(fit: Fit, name: str) -> Diagnosis:
         return found.ruled(HANDLED, f"The standard errors are {fit.covariance.description}.")
     if not (fit.scores and fit.df_model and len(fit.scores.rows.groups[name]) > 2):
         return found.ruled(UNTESTED, "This fit gives no clustered errors to compare with.")
-    with warnings.catch_warnings(action="ignore", category=BetahatWarning):
+    with without_warnings():
         covariance, _ = estimate_covariance(CovarianceSpec.of(None, name), fit.scores)
     own, clustered = fit.reported, fit.reported._replace(covariance=covariance)
     ratios = clustered.std_error / own.std_error

@@ -12,14 +12,14 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
-from betahat.diagnostics.boxcox import scaled_powers, whitened_like
+from betahat.diagnostics.added_columns import SampleRegression, explained_share, whitened_like
+from betahat.diagnostics.boxcox import scaled_powers
 from betahat.diagnostics.masking import Masked, masked_outliers
-from betahat.diagnostics.missing_terms import candidates, places_in_stack, stacked, straightening
+from betahat.diagnostics.missing_terms import candidates, straightening
 from betahat.diagnostics.residuals import SampledRows
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.solution import solve_block
 
 _LOWERING, _RAISING, _MOST_LOG_RANGE = (0, 0.5, -0.5, -1), (2, 3), 100
 _CLEAR_T = 3.5
@@ -73,26 +73,18 @@ class Trials:
         return self._whitened(lambda block, _: _square_and_cube(block.dot(slopes) - centre))
 
     @cached_property
-    def _basis(self) -> Array:
-        return solve_block(self._sample.whitened, self._fit.solution.shift).basis
-
-    def _unexplained(self, values: Array) -> Array:
-        """The residuals of some values, or of each row of them, on the whitened columns."""
-        return values - self._sample.whitened.dot(self._slopes(values))
-
-    def _slopes(self, values: Array) -> Array:
-        """The coefficients of that regression."""
-        return self._basis @ (self._basis.T @ self._sample.whitened.transposed_dot(values))
+    def _model(self) -> SampleRegression:
+        return SampleRegression(self._sample.whitened, self._fit.solution.shift)
 
     def _errors(self, values: Array, whitened: Array) -> Array:
         """The residuals of some values, without the whitening."""
         if self._squares.demeaned:
-            return self._unexplained(whitened)
-        return values - self._sample.plain.dot(self._slopes(whitened))
+            return self._model.residuals(whitened)
+        return values - self._sample.plain.dot(self._model.slopes(whitened))
 
     @cached_property
     def residuals(self) -> Array:
-        return self._unexplained(self._sample.whitened.dense[-1])
+        return self._model.residuals(self._sample.whitened.dense[-1])
 
     @property
     def binary(self) -> bool:
@@ -109,14 +101,6 @@ class Trials:
         """Whether nothing was given on the response's scale, as weights and offsets are."""
         return not (self._squares.weighted or self._fit.design.formula.offsets)
 
-    @property
-    def _positive(self) -> bool:
-        """Whether the response is positive in every row, sampled or not."""
-        rows, y = self._rows, self._sample.response
-        if y.min() <= 0 or len(y) == self._fit.n:
-            return bool(y.min() > 0)
-        return bool(rows.reduce(lambda batch: rows.response(batch).min(initial=1), min) > 0)
-
     @cached_property
     def powered(self) -> Powered | None:
         """The response after a log or another power; None unless that makes a better model.
@@ -127,7 +111,9 @@ class Trials:
         """
         y, response = self._sample.response, self._fit.design.formula.response
         as_given = response is not None and response.bare().form == "name"
-        if not (self._rescalable and as_given and len(np.unique(y)) > 2 and self._positive):
+        if not (self._rescalable and as_given and len(np.unique(y)) > 2 and y.min() > 0):
+            return None
+        if len(y) < self._fit.n and not is_positive(self._rows):
             return None
         centre, clear = np.log(y).mean(), math.exp(_CLEAR_T**2 / (2 * len(y)))
         powers = np.array(_RAISING if ((y - y.mean()) ** 3).mean() < 0 else _LOWERING, float)
@@ -138,7 +124,7 @@ class Trials:
             return scaled_powers(np.log(y) - centre, powers)
 
         whitened = self._whitened(transformed)
-        residuals = self._unexplained(whitened)
+        residuals = self._model.residuals(whitened)
         sizes = np.linalg.norm(residuals, axis=1) * np.exp(centre)
         best = int(np.argmin(sizes * np.where(powers, clear, 1)))
         values, power = transformed(self._sample.plain, y)[best], float(powers[best])
@@ -152,7 +138,7 @@ class Trials:
         predicts = np.linalg.norm(y - predicted) < _TOLERATED_LOSS * np.linalg.norm(before)
         if not (predicts and sizes[best] * clear < np.linalg.norm(self.residuals)):
             return None
-        return Powered(power, self._slopes(whitened[best]), residuals[best])
+        return Powered(power, self._model.slopes(whitened[best]), residuals[best])
 
     @cached_property
     def by_power_of_mean(self) -> Array | None:
@@ -170,7 +156,7 @@ class Trials:
         def excess(residuals: Array) -> float:
             u = (residuals / residuals.std()) ** 2
             u -= u.mean()
-            r2 = 1 - (self._unexplained(u) ** 2).sum() / (u @ u)
+            r2 = 1 - (self._model.residuals(u) ** 2).sum() / (u @ u)
             return float(len(u) * r2 - self._fit.df_model)
 
         return residuals is not None and excess(residuals) < excess(self.residuals) / 3
@@ -180,21 +166,18 @@ class Trials:
         if self.powered is None:
             return False
         _, slopes, residuals = self.powered
-        powers = self._unexplained(self._bends(slopes)).T
-        explained = powers @ np.linalg.lstsq(powers, residuals, rcond=None)[0]
-        return bool(explained @ explained < curved / 3 * (residuals @ residuals))
+        return explained_share(self._model.new_axes(self._bends(slopes)), residuals) < curved / 3
 
     def missing_terms(self, slight: float) -> tuple[str, float] | None:
         """Changes to the formula that leave no more than a `slight` curve, and their share."""
         fit, plain, y = self._fit, self._sample.plain, self._sample.whitened.dense[-1]
         if not (terms := list(candidates(fit, plain, few=self._mixed))):
             return None
-        columns = self._whitened(lambda block, _: stacked(terms, block))
-        offered = list(
-            zip(terms, (columns[at] for at in places_in_stack(terms, plain)), strict=True)
-        )
+        columns = self._whitened(lambda block, _: np.vstack([t.columns(block) for t in terms]))
+        ends = np.cumsum([len(term.columns(plain)) for term in terms])
+        offered = list(zip(terms, np.split(columns, ends[:-1]), strict=True))
         # Whitening that mixes rows cannot be undone in a sample, so the fit's own curve stands in.
-        own = self._bends(self._slopes(y)) if self._mixed else None
+        own = self._bends(self._model.slopes(y)) if self._mixed else None
 
         def bends(fitted: Array) -> Array:
             if own is not None:
@@ -202,8 +185,8 @@ class Trials:
             fitted = fitted / self._scales
             return _square_and_cube(fitted - fitted.mean()) * self._scales
 
-        df = plain.n - self._basis.shape[1] - fit.absorbed_rank * plain.n // fit.n
-        return straightening(offered, y, bends, self._unexplained, df, slight)
+        df = plain.n - self._model.rank - fit.absorbed_rank * plain.n // fit.n
+        return straightening(offered, y, bends, self._model, df, slight)
 
     @cached_property
     def masked(self) -> Masked | None:
@@ -211,6 +194,11 @@ class Trials:
         if self.binary or self._mixed:
             return None
         return masked_outliers(self._sample.whitened, self._fit.solution.shift)
+
+
+def is_positive(rows: Rows) -> bool:
+    """Whether the response is positive in every row."""
+    return bool(rows.reduce(lambda batch: rows.response(batch).min(initial=1), min) > 0)
 
 
 def _square_and_cube(values: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +106,7 @@ class ResidualSums(NamedTuple):
     Attributes:
         moments: The products of the unweighted [X y] with u and with a column of ones.
         cross: Its own cross-products; None if the fit has them already.
-        powers: `Powers.products`, for RESET; None where whitening them takes a pass.
+        powers: For RESET, [X y P]ᵀP on whitened rows; None where whitening P takes a pass.
         spread: Σu².
         outlier, pull: The largest studentised residual, and the largest Cook's distance.
         tested: How many rows have a studentised residual.
@@ -156,19 +156,29 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
     theta = fit.solution.theta / -math.sqrt(squares.rss / fit.n)
     share = 1.1 * SAMPLE_ROWS / fit.n  # seven standard deviations more than are needed
 
+    def products(batch: Batch, u: Array) -> tuple[Array, Array | None]:
+        """The `moments` and the `powers` of `ResidualSums`."""
+        plain = [u, np.ones(batch.n)]
+        if squares.whitened or squares.demeaned:
+            return batch.matrix.transposed_dot(np.array(plain)), None
+        added = powers.columns(batch.matrix)
+        # One product with the unweighted rows serves both, and reads the block only once.
+        weighted = added * batch.weights if squares.weighted else added
+        both = batch.matrix.transposed_dot(np.array([*plain, *weighted]))
+        return both[:, :2], np.vstack([both[:, 2:], np.dot(weighted, added.T)])
+
     def measure(batch: Batch) -> tuple[ResidualSums, Any, Gathered[SampledRows]]:
         whitened, positions = batch.whitened(), batch.positions()
         residuals, measures = whitened.dot(theta), deletion(batch, whitened)
-        u = residuals**2 - 1
+        u, origins = residuals**2 - 1, batch.origins()
+        moments, with_powers = products(batch, u)
         sums = ResidualSums(
-            moments=batch.matrix.transposed_dot(np.array([u, np.ones(batch.n)])),
+            moments=moments,
             cross=None if squares.ordinary else batch.matrix.cross(),
-            powers=None
-            if squares.whitened or squares.demeaned
-            else powers.products(batch, whitened),
+            powers=with_powers,
             spread=float(np.dot(u, u)),
-            outlier=Extreme.of(measures.student_resid, measures, batch.origins()),
-            pull=Extreme.of(measures.cooks_d, measures, batch.origins()),
+            outlier=Extreme.of(measures.student_resid, measures, origins),
+            pull=Extreme.of(measures.cooks_d, measures, origins),
             tested=int(np.count_nonzero(measures.leverage < 1)),
         )
         run = np.array([residuals, *(rows.group_codes(batch, name) for name in clusters)])
@@ -184,6 +194,17 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
     pool = SampledRows.joined(drawn)
     chosen = np.argsort(lots(pool.places, seed))[:SAMPLE_ROWS]
     return ResidualSummary(sums, neighbours, pool.take(chosen[np.argsort(pool.places[chosen])]))
+
+
+def sampled(fit: Fit, seed: int, columns: Callable[[Batch], Matrix]) -> Matrix:
+    """Some columns on about `SAMPLE_ROWS` of the fit's rows, drawn at random."""
+
+    def drawn(batch: Batch) -> Matrix:
+        chosen = lots(batch.positions(), seed) < SAMPLE_ROWS / fit.n
+        return columns(batch).take(np.flatnonzero(chosen))
+
+    sample: Matrix = fit.require_rows("`check`").gather(drawn)
+    return sample
 
 
 def breusch_pagan(fit: Fit, sums: ResidualSums) -> tuple[float, float, float]:

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from betahat.arrays import Array
+from betahat.covariance.scores import Scores
 from betahat.covariance.spec import SERIAL
-from betahat.data.sampling import lots
-from betahat.design.batch import Batch
-from betahat.diagnostics.calls import reformulating
-from betahat.diagnostics.missing_terms import candidates, places_in_stack, stacked
-from betahat.diagnostics.residuals import SAMPLE_ROWS
-from betahat.diagnostics.score_tests import ScoreTests
+from betahat.diagnostics.added_columns import score_tests
+from betahat.diagnostics.calls import ADD_CURVES, reformulating
+from betahat.diagnostics.curvature import CURVED_SHARE, Powers
+from betahat.diagnostics.missing_terms import best_change, candidates
+from betahat.diagnostics.residuals import sampled
+from betahat.fit.capabilities import NO_ROWS, NO_SCORES, Unavailable
 from betahat.fit.diagnosis import MINOR, PROBLEM, SHAPE, UNTESTED, Diagnosis
 from betahat.fit.fit import Fit
-from betahat.linalg.matrix import Matrix
 
 _SHAPE = SHAPE._replace(statistic="RESET score statistic")
-# The least statistic for each row that matters.
-_CURVED_SHARE = 0.005
-# With next to no model-based variance, `ScoreTests` gives the robust statistic.
-_NO_DISPERSION = 1e-200
+
+
+def exogenous_scores(fit: Fit) -> Scores | Unavailable:
+    """The scores, if under a sound model no function of the columns predicts their residuals."""
+    if fit.endogenous:
+        return NO_SCORES.because("some of its columns are correlated with the errors")
+    return fit.scores if fit.rows else NO_ROWS
 
 
 def scored_shape(fit: Fit, seed: int) -> Diagnosis:
@@ -33,36 +33,22 @@ def scored_shape(fit: Fit, seed: int) -> Diagnosis:
     if fit.covariance.name in SERIAL:
         text = "The errors are correlated in time, which this test would mistake for a curve."
         return Diagnosis(_SHAPE).ruled(UNTESTED, text)
-    rows, slopes = fit.require_rows("`check`"), np.append(fit.solution.theta[:-1], 0)
-
-    def drawn(batch: Batch) -> Matrix:
-        chosen = lots(batch.positions(), seed) < SAMPLE_ROWS / fit.n
-        return batch.matrix.take(np.flatnonzero(chosen))
-
-    sample = rows.gather(drawn)
-    centre, unit = np.median(fitted := sample.dot(slopes)), np.ptp(fitted) or 1
-
-    def powers(batch: Batch) -> Array:
-        values = (batch.matrix.dot(slopes) - centre) / unit
-        return np.array([values**2, values**3])
-
-    statistic, p_value = ScoreTests(fit, powers, _NO_DISPERSION)(range(2))
+    powers = Powers.of(fit, fit.require_rows("`check`"))
+    ((statistic, p_value),) = score_tests(fit, lambda batch: [powers.columns(batch.matrix)])
     if math.isnan(statistic):
         text = "There are too few distinct fitted values to show a curve."
         return Diagnosis(_SHAPE).ruled(UNTESTED, text)
     if not (found := Diagnosis(_SHAPE, statistic, p_value)).clear:
         return found
-    if statistic < _CURVED_SHARE * fit.n:
+    if statistic < CURVED_SHARE * fit.n:
         return found.ruled(MINOR, "The residuals curve, but only slightly.")
-    return found.ruled(PROBLEM, "The model misses a curve or an interaction.", _remedy(fit, sample))
+    return found.ruled(PROBLEM, "The model misses a curve or an interaction.", _remedy(fit, seed))
 
 
-def _remedy(fit: Fit, sample: Matrix) -> str:
+def _remedy(fit: Fit, seed: int) -> str:
+    sample = sampled(fit, seed, lambda batch: batch.matrix)
     if not (terms := list(candidates(fit, sample, few=True))):
-        return "Add interactions, or curves such as ns(x, 3)."
-    tests = ScoreTests(fit, lambda batch: stacked(terms, batch.matrix), _NO_DISPERSION)
-    merits = [
-        term.merit(np.nan_to_num(tests(places)[0], nan=-np.inf), len(places))
-        for term, places in zip(terms, places_in_stack(terms, sample), strict=True)
-    ]
-    return "Try " + reformulating(fit, f". ~ . {terms[np.argmax(merits)].change}") + "."
+        return ADD_CURVES
+    tests = score_tests(fit, lambda batch: [term.columns(batch.matrix) for term in terms])
+    change = best_change(terms, [statistic for statistic, _ in tests], sample)
+    return "Try " + reformulating(fit, change) + "."

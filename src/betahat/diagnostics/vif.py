@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Mask
+from betahat.diagnostics.calls import reformulating
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
+from betahat.fit.diagnosis import PROBLEM, UNTESTED, Check, Diagnosis
 from betahat.fit.fit import Fit, check_fit
 from betahat.linalg.collinearity import (
     centred_columns,
@@ -26,6 +28,7 @@ from betahat.wording import listing, number
 
 # A variance inflation of 10, the usual line.
 HIGH_WIDENING = 10**0.5
+_OVERLAP = Check("collinearity", "Can the predictors be told apart?", "Largest variance inflation")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,12 +60,12 @@ def vif(fit: Fit) -> Inflation:
     require(fit.unrounded, "`vif`")
     if not fit.design.terms:
         raise BetahatError("The model has no terms that could be collinear. Add predictors.")
-    table = inflation_table(fit)
+    table = _inflation_table(fit)
     condition = condition_number(fit.solution, fit.constant)
     return Inflation("Variance inflation", table, tuple(_notes(fit, table)), condition)
 
 
-def inflation_table(fit: Fit) -> pl.DataFrame:
+def _inflation_table(fit: Fit) -> pl.DataFrame:
     """The table of `vif`. A term with no estimate has NaN."""
     solution, terms = fit.solution, fit.design.terms
     df = np.array([solution.kept[term.columns].sum() for term in terms], int)
@@ -74,7 +77,7 @@ def inflation_table(fit: Fit) -> pl.DataFrame:
     return pl.DataFrame({"term": names, "vif": factors, "df": df, "widening": widening})
 
 
-def built_in_overlap(fit: Fit) -> Mask:
+def _built_in_overlap(fit: Fit) -> Mask:
     """Whether each term shares a column of the data with another, as x and x² or x and x:z do."""
     columns = [
         {name for variable in term.variables for name in variable.columns()}
@@ -84,7 +87,7 @@ def built_in_overlap(fit: Fit) -> Mask:
     return np.array([any(uses[name] > 1 for name in names) for names in columns], bool)
 
 
-def redundant_terms(fit: Fit) -> list[str]:
+def _redundant_terms(fit: Fit) -> list[str]:
     """Terms whose removal, the most inflated first, leaves no high inflation among the others."""
     centred, kept = centred_columns(fit.solution, fit.constant), fit.solution.kept.copy()
     if fit.design.anchor:
@@ -95,7 +98,7 @@ def redundant_terms(fit: Fit) -> list[str]:
     inverse, removed = root @ root.T, list[str]()
     free = {
         ":".join(node.code for node in term.variables): places[term.columns][kept[term.columns]]
-        for term, built_in in zip(fit.design.terms, built_in_overlap(fit), strict=True)
+        for term, built_in in zip(fit.design.terms, _built_in_overlap(fit), strict=True)
         if not built_in and kept[term.columns].any()
     }
 
@@ -115,7 +118,7 @@ def redundant_terms(fit: Fit) -> list[str]:
     return removed
 
 
-def overlap_note(fit: Fit, names: list[str]) -> Note:
+def _overlap_note(fit: Fit, names: list[str]) -> Note:
     """What it means that these terms are inflated. It names a factor that is the cause."""
     high = [term for term in fit.design.terms if term.name in names]
     factors = [
@@ -158,9 +161,9 @@ def _notes(fit: Fit, table: pl.DataFrame) -> Iterator[Note]:
     if fit.endogenous:
         text = "These are the factors of the second stage, whose columns the instruments predict."
         yield Note("second_stage", text)
-    high, built_in = table["widening"].to_numpy() > HIGH_WIDENING, built_in_overlap(fit)
+    high, built_in = table["widening"].to_numpy() > HIGH_WIDENING, _built_in_overlap(fit)
     if (high & ~built_in).any():
-        yield overlap_note(fit, table["term"].filter(high & ~built_in).to_list())
+        yield _overlap_note(fit, table["term"].filter(high & ~built_in).to_list())
     if (high & built_in).any():
         yield Note(
             "built_in_overlap",
@@ -168,3 +171,21 @@ def _notes(fit: Fit, table: pl.DataFrame) -> Iterator[Note]:
             f"{listing(table['term'].filter(high & built_in), most=5)} may here. That does no "
             "harm to predictions, or to a test of those terms together.",
         )
+
+
+def collinearity(fit: Fit) -> Diagnosis:
+    """The largest inflation for each column, among terms that do not overlap by construction."""
+    table = _inflation_table(fit).filter(~_built_in_overlap(fit)).drop_nans()
+    if table.is_empty():
+        text = "Every term shares a variable with another, so they are collinear by design."
+        return Diagnosis(_OVERLAP).ruled(
+            UNTESTED, text if fit.design.terms else "There are no terms."
+        )
+    widening = table["widening"].to_numpy()
+    found = Diagnosis(_OVERLAP, float(widening.max() ** 2))
+    if widening.max() <= HIGH_WIDENING:
+        return found
+    note = _overlap_note(fit, table["term"].filter(widening > HIGH_WIDENING).to_list())
+    smaller = reformulating(fit, ". ~ . - " + " - ".join(_redundant_terms(fit)))
+    keep = "If your question needs them all, keep them. Otherwise use " + smaller + "."
+    return found.ruled(PROBLEM, note.text, note.remedy + " " + keep if note.remedy else keep)
