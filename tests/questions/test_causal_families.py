@@ -219,3 +219,15 @@ def test_an_offset_needs_a_model_of_the_outcome():
     assert_allclose(list(result.arm_means.values()), means, 1e-6)
     with pytest.raises(bh.BetahatError, match="offset"):
         effect(data, formula, "poisson", method="ipw")
+
+
+def test_a_stratum_that_cannot_be_fitted_leaves_the_others_their_errors():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 300))
+    strata = np.where(np.arange(300) < 3, "a", rng.choice(list("pqr"), 300))
+    data = pl.DataFrame({"y": rng.random(300) + 0.5, "x": x, "z": z, "s": strata})
+    options = {"exposure": "x", "family": "gamma", "strata": "s"}
+    found = adjusted(data, "y ~ poly(x, 2) + z", **options).strata["std_error"]
+    without = adjusted(data[3:], "y ~ poly(x, 2) + z", **options).strata["std_error"]
+    assert np.isnan(found[0])
+    assert_allclose(found[1:], without.to_numpy(), 1e-6, equal_nan=False)

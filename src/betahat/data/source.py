@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from betahat.data.block import Block, Kind
 from betahat.data.file import DataFile, Labelling, has_twins
 from betahat.data.metadata import NO_METADATA, UNNAMED_INDEX, Metadata
-from betahat.data.parallel import add
+from betahat.data.parallel import add, thread_map
 from betahat.errors import BetahatError, suggestion
 from betahat.notes import Note
 
@@ -27,6 +27,14 @@ FEWEST_ROWS, MOST_ROWS = 2**12, 2**15 - 56
 def block_size(columns: int) -> int:
     """Rows in a block: enough to hide Python's overhead, and few enough to stay in cache."""
     return min(max(2**20 // max(columns, 1), FEWEST_ROWS), MOST_ROWS)
+
+
+def in_blocks(measure: Callable[[slice], T], n: int, width: int) -> T:
+    """The sum of a measure over n rows of so many dense columns, a block at a time on threads."""
+    if n <= (size := block_size(width)):
+        return measure(slice(None))
+    parts = thread_map(lambda at: measure(slice(at, at + size)), range(0, n, size))
+    return functools.reduce(add, parts)
 
 
 def _loosely(name: str) -> str:

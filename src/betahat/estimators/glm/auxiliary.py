@@ -1,29 +1,31 @@
-"""A generalised linear model as a step in another estimator, on rows that it already has."""
+"""A generalised linear model as a step in another estimator, on rows that it already has.
+
+Such an estimator needs no covariance, notes or table, and may have no formula to give `glm`.
+`family_model` is the only way in, and nothing that it gives shows how the model is fitted.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array, Mask
+from betahat.arrays import Array, Indices, Mask
+from betahat.data.source import in_blocks
+from betahat.design.batch import Batch
+from betahat.design.rows import Rows
 from betahat.estimators.glm.families import family_and_link
-from betahat.estimators.glm.model import Model, Observations, Pass, observations
+from betahat.estimators.glm.model import Model, Observations, observations
 from betahat.estimators.glm.newton import Problem
 from betahat.estimators.glm.response import scan_response
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.fit.links import generalized_link
+from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 
-__all__ = ["AuxiliaryFit", "Model", "Observations", "model_of", "observations", "scan_response"]
-
-
-def model_of(family: str | None, link: str | None) -> Model | None:
-    """The family and the link that these options name, or None if that is least squares."""
-    found, link = family_and_link("gaussian" if family is None else family, link)
-    if (found.name, link) == ("gaussian", "identity"):
-        return None
-    return Model(found, generalized_link(link, "the response"))
+# A long table's fit starts from a sample with this many rows a column, and no fewer in all.
+_SAMPLE_ROWS_A_COLUMN, _SAMPLE_ROWS = 200, 20_000
 
 
 class Predictions(NamedTuple):
@@ -44,26 +46,86 @@ class Predictions(NamedTuple):
         return np.asarray((y - self.mean) / np.sqrt(self.variance))
 
 
-class AuxiliaryFit(NamedTuple):
-    """The estimates of `glm`, without its covariance, notes or table."""
+class FamilyFit:
+    """The estimates of `glm`. Rows are given as [X y], of which y is ignored, and an offset."""
 
-    maximum: Maximum
+    def __init__(self, maximum: Maximum) -> None:
+        self._maximum, self.solution = maximum, maximum.solution
 
-    @classmethod
-    def of(
-        cls, model: Model, passes: Pass, shift: Shift, sample: Observations | None = None
-    ) -> AuxiliaryFit:
-        return cls(solve(Problem(model, passes, shift), sample=sample))
+    def eta(self, matrix: Matrix, offset: Any = 0.0) -> Array:
+        """The linear predictor, without the infinite part that a separated row has."""
+        return np.asarray(matrix.dot(np.append(self._maximum.point.theta[:-1], 0)) + offset)
 
-    def predict(self, rows: Observations) -> Predictions:
-        (family, link), separated = self.maximum.model, np.zeros(rows.matrix.n, bool)
-        eta = rows.eta(self.maximum.point.theta)
+    def limits(self, matrix: Matrix) -> Array:
+        """That part: ±∞ in a separated row, and 0 in any other."""
+        limits = np.zeros(matrix.n)
+        for separation in reversed(self._maximum.separations):
+            own = separation.rows(matrix)
+            limits[own] = np.copysign(np.inf, matrix.dot(separation.direction)[own])
+        return limits
+
+    def predict(self, matrix: Matrix, offset: Any) -> Predictions:
+        family, link = self._maximum.model
+        eta, limits = self.eta(matrix, offset), self.limits(matrix)
         with np.errstate(all="ignore"):
             moments = link.moments(eta)
             mean, slope = moments.value, moments.slope
             variance = np.maximum(family.variance(moments), np.full(len(eta), 1e-300))
-        for separation in reversed(self.maximum.separations):
-            own = separation.rows(rows.matrix)
-            limit = link.mean(np.copysign(np.inf, rows.matrix.dot(separation.direction)))
-            mean, slope, separated = np.where(own, limit, mean), slope * ~own, separated | own
+            if (separated := limits != 0).any():
+                mean, slope = np.where(separated, link.mean(limits), mean), slope * ~separated
         return Predictions(eta, mean, slope, variance, separated)
+
+
+class FamilyModel:
+    """A family and a link, ready to be fitted.
+
+    Attributes:
+        distribution: The family, as `prepare` takes it.
+        mean_name: What the mean is called, such as "risk".
+        edge: −1 and 1 for the least and the greatest possible response, and otherwise 0.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.mean_name = model, model.mean_name
+        self.distribution, self.edge = model.family.distribution, model.family.edge
+
+    def __str__(self) -> str:
+        return f"{self._model.family.name}, {self._model.link.function} link"
+
+    def check(self, rows: Rows) -> None:
+        """Refuse a response that the family does not allow. It takes a pass."""
+        scan_response(rows, self._model.family)
+
+    def fit_rows(
+        self, rows: Rows, places: Indices, chosen: Callable[[Batch], Indices | slice]
+    ) -> FamilyFit:
+        """The fit to the columns of [X y] at `places`, on the `chosen` rows of each batch."""
+
+        def of(batch: Batch) -> Observations:
+            found = observations(rows.design.formula, batch)
+            return found._replace(matrix=batch.matrix.columns(places)).take(chosen(batch))
+
+        def passes(measure: Callable[[Observations], Any]) -> Any:
+            return rows.reduce(lambda batch: measure(of(batch)))
+
+        return FamilyFit(solve(Problem(self._model, passes, rows.shift.take(places))))
+
+    def fit_matrix(self, matrix: Matrix, shift: Shift, y: Array, offset: Any = 0.0) -> FamilyFit:
+        """The fit to rows in memory, with `y` in place of the matrix's last column."""
+        rows, n = Observations(matrix, y, offset, 1.0), matrix.n
+
+        def passes(measure: Callable[[Observations], Any]) -> Any:
+            return in_blocks(lambda at: measure(rows.take(at)), n, len(matrix.dense))
+
+        stride = n // max(_SAMPLE_ROWS_A_COLUMN * matrix.width, _SAMPLE_ROWS)
+        sample = rows.take(np.arange(0, n, stride)) if stride > 3 else None
+        shift = shift._replace(by=np.append(shift.by[:-1], 0))
+        return FamilyFit(solve(Problem(self._model, passes, shift), sample=sample))
+
+
+def family_model(family: str | None, link: str | None) -> FamilyModel | None:
+    """The model that these options name, or None if that is least squares."""
+    found, link = family_and_link("gaussian" if family is None else family, link)
+    if (found.name, link) == ("gaussian", "identity"):
+        return None
+    return FamilyModel(Model(found, generalized_link(link, "the response")))

@@ -16,12 +16,10 @@ from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import Scores, least_squares_scores
 from betahat.covariance.spec import CovarianceSpec
 from betahat.covariance.stacked import CORRECTED
-from betahat.data.block import Kind
 from betahat.data.opening import Data, as_source
-from betahat.data.source import Source, as_names
+from betahat.data.source import as_names
 from betahat.design.least_squares import least_squares
 from betahat.design.prepare import (
-    column_or_expression,
     expand_on,
     prepare,
     reading_notes,
@@ -30,19 +28,25 @@ from betahat.design.rows import Rows
 from betahat.design.weights import weight_type_of
 from betahat.display import Section
 from betahat.errors import BetahatError, BetahatWarning, check_choice, check_fraction, warn
-from betahat.estimators.glm.auxiliary import model_of, scan_response
+from betahat.estimators.glm.auxiliary import family_model
 from betahat.fit.combination import Combinations
 from betahat.formula.design import Design
-from betahat.formula.syntax import Node, column_node, quote_name
+from betahat.formula.syntax import Node
 from betahat.formula.terms import Formula, Term
 from betahat.inference.marginal.quantities import with_ratios
 from betahat.linalg.solution import Solution
 from betahat.notes import Note, option
+from betahat.questions.causal.exposure import (
+    described,
+    exposure_columns,
+    exposure_contrasts,
+    with_exposure,
+)
 from betahat.questions.causal.joint_estimates import JointEstimates
 from betahat.questions.causal.modifiers import modifier_p_values
 from betahat.questions.causal.ratios import outcome_name, sentence
-from betahat.questions.causal.reformulate import columns_in, distinct, with_terms
-from betahat.questions.causal.roles import covariate_roles
+from betahat.questions.causal.reformulate import with_terms
+from betahat.questions.causal.roles import comparisons, covariate_roles, covariate_steps
 from betahat.questions.causal.standardised import (
     Linearised,
     Settings,
@@ -54,14 +58,13 @@ from betahat.questions.causal.strata import (
     blank_strata,
     check_strata,
     linear_effects,
+    with_strata,
     within_strata,
 )
 from betahat.questions.causal.submodels import (
     ColumnRegression,
     StackedEffects,
-    covariate_steps,
-    exposure_columns,
-    exposure_contrasts,
+    StackedErrors,
 )
 from betahat.results import Test, Titled
 from betahat.wording import counted, listing, percent
@@ -172,11 +175,11 @@ def adjust(
     weighting = weight_type_of(weight_type, weights)
     kind = CORRECTED if cov in (None, "CR2") else str(cov)
     aside = [name for name in (cluster, weights) if isinstance(name, str) and source.find(name)]
-    given, variables = _with_exposure(expand_on(formula, source, aside), exposure, source)
+    given, variables = with_exposure(expand_on(formula, source, aside), exposure, source)
     groups = list(dict.fromkeys(filter(None, (cluster, strata))))
-    glm = model_of(family, link)
+    glm = family_model(family, link)
     options: dict[str, Any] = {"weights": weights, "subset": subset, "groups": groups}
-    options |= {"weight_type": weighting, "distribution": glm and glm.family.distribution}
+    options |= {"weight_type": weighting, "distribution": glm and glm.distribution}
 
     def rows_of(model: Formula) -> Rows:
         rows = prepare(model, source, **options)
@@ -185,12 +188,12 @@ def adjust(
     model, separately = given, rows_of(given)
     if strata:
         check_strata(separately, variables, strata)
-        model = _with_strata(given, strata, separately.groups[strata].kind, source)
+        model = with_strata(given, strata, separately.groups[strata].kind, source)
     if len(model.terms) == len(variables):
         raise BetahatError(f"There is nothing to adjust for. Add covariates beside `{exposure}`.")
     rows = separately if model is given else rows_of(model)
     if glm:
-        scan_response(rows, glm.family)
+        glm.check(rows)
     solution, row_counts = least_squares(rows)
     names = [rows.design.names[place] for place in exposure_columns(rows.design, variables)]
     _check(rows, solution, row_counts.used, exposure, len(names), cluster)
@@ -207,7 +210,7 @@ def adjust(
         notes.append(Note("no_roles", text))
         covariates = []
 
-    subsets, fits = _comparisons(rows.design, own, covariates), list[Standardised]()
+    subsets, fits = comparisons(rows.design, own, covariates), list[Standardised]()
     if glm:
         settings = Settings.of(rows, variables, len(names))
         names = [exposure] if settings.column else names
@@ -223,21 +226,20 @@ def adjust(
             "the other terms are fixed. Remove those that determine it."
         )
     degrees = DegreesOfFreedom(row_counts.used, solution.rank, counts_rank=cov != "HC0")
-    both = main.jointly(rows, kind, cluster, [degrees.n] * 2, degrees)
-    errors = cov or "HC2 with Satterthwaite df"
+    errors = StackedErrors(kind, cluster, degrees)
+    both, in_words = main.jointly(rows, errors), cov or "HC2 with Satterthwaite df"
     if cluster:
         warnings += twin_clusters(cluster, rows.groups[cluster])
         name = "CR2" if kind == CORRECTED else "CR1"
         if not glm:
             both, name = _as_in_lm(both, spec, rows, solution, degrees, own, variables)
-        errors = f"clustered by {cluster} ({cov or name})"
+        in_words = f"clustered by {cluster} ({cov or name})"
         notes += few_clusters(both.covariance.df) if kind != CORRECTED else ()
     warnings += [_NO_ERROR] if np.isnan(both.covariance.own_df).any() else []
     table, finding = both.table(_TERMS, _MIX, names, level), None
-    effect, direction = _described(rows, exposure, variables)
+    effect, direction = described(rows, exposure, variables)
     if glm:
-        stack = StackedEffects([fit.effect(ratios=True) for fit in fits[:2]])
-        logs = stack.jointly(rows, kind, cluster, [degrees.n] * 2, degrees)
+        logs = StackedEffects([fit.effect(ratios=True) for fit in fits[:2]]).jointly(rows, errors)
         table = with_ratios(table, logs.table(_TERMS, _MIX, names, level))
         noun, outcome, when = glm.mean_name, outcome_name(rows.design), settings.when
         direction = f"An effect is the difference in the {noun} of {outcome} {when}. "
@@ -252,21 +254,18 @@ def adjust(
             if glm
             else [linear_effects(separately, variables, strata)]
         )
-        by_stratum, homogeneity = within_strata(
-            separately, within, strata, cluster, kind, degrees, names, level
-        )
+        by_stratum, homogeneity = within_strata(separately, within, strata, errors, names, level)
         notes += blank_strata(by_stratum)
-    plain = "CR1" if cluster else "HC0" if cov == "HC0" else "HC1"
-    joints = covariate_steps(rows, effects, both.covariance, cluster, degrees, plain)
+    joints = covariate_steps(rows, effects, both.covariance, errors)
     modifiers = modifier_p_values(rows, own, covariates, cluster, kind, *map(Linearised, fits[1:2]))
 
-    fitted = f" ({glm.family.name}, {glm.link.function} link)" if glm else ""
+    fitted = f" ({glm})" if glm else ""
     for warning in warnings:
         warn(warning)
     return Adjustment(
         f"Effect of {effect} on {rows.design.response}, from {counted(degrees.n, 'row')}\n"
         f"{direction}The last row is adjusted minus crude\nAdjusted model: {model}{fitted}\n"
-        f"Standard errors: {errors}, from both fits stacked; {percent(level)} intervals",
+        f"Standard errors: {in_words}, from both fits stacked; {percent(level)} intervals",
         table,
         (*warnings, *notes, _MEDIATOR),
         exposure=exposure,
@@ -285,18 +284,6 @@ def _aliased(design: Design, solution: Solution, given: Formula) -> Iterator[Not
     if aliased := [design.names[k] for t in stated for k in t.columns if not solution.kept[k]]:
         text = f"Left out as collinear with other columns: {listing(aliased, most=6)}."
         yield Note("aliased", text)
-
-
-def _comparisons(design: Design, own: list[Term], covariates: list[Term]) -> list[tuple[int, ...]]:
-    """The columns of the crude and adjusted models; then, given each covariate and all but it."""
-    columns, terms = {term.variables: term.columns for term in design.terms}, design.formula.terms
-    models = [own, list(terms)]
-    for term in covariates:
-        models.append([other for other in terms if other in own or set(other) <= set(term)])
-        models.append([other for other in terms if not set(term) <= set(other)])
-    return [
-        tuple(sorted({*design.anchor, *(k for t in model for k in columns[t])})) for model in models
-    ]
 
 
 def _as_in_lm(
@@ -318,65 +305,6 @@ def _as_in_lm(
         std_errors.append(effects.std_error)
         df.append(np.broadcast_to(effects.df, len(effects.estimate)))
     return both.with_errors(np.array(std_errors), np.array(df)), covariance.name
-
-
-def _described(rows: Rows, exposure: str, variables: list[Node]) -> tuple[str, str]:
-    """The exposure as the model has it, and a sentence on which way its effect runs."""
-    first, response = variables[0], rows.design.response
-    if (levels := rows.design.levels.get(first.code)) is None:
-        name = exposure if variables[1:] else first.label
-        if exposure_columns(rows.design, variables)[1:]:
-            return name, ""
-        if rows.design.kinds.get(first.code) == "boolean":
-            return name, f"An effect is the mean {response} at TRUE minus that at FALSE. "
-        return name, f"An effect is the change in {response} as {name} rises by 1. "
-    reference, *others = levels.labels
-    other = "each level" if others[1:] else others[0]
-    return (
-        f"{exposure} ({other} against {reference})",
-        f"An effect is the mean {response} at {other} minus that at {reference}. ",
-    )
-
-
-def _with_strata(formula: Formula, strata: str, kind: Kind, source: Source) -> Formula:
-    """The formula with the strata as a factor, unless it already has a term for their column."""
-    node = column_node(strata)
-    own = [term[0] for term in formula.terms if len(term) == 1] + [formula.response]
-    if any(columns_in(each, source) == columns_in(node, source) for each in own):
-        return formula
-    if kind not in ("text", "boolean"):
-        node = column_or_expression("strata", f"factor({quote_name(strata)})", source)
-    return formula._replace(terms=distinct([*formula.terms, (node,)]))
-
-
-def _with_exposure(formula: Formula, exposure: str, source: Source) -> tuple[Formula, list[Node]]:
-    """The formula with the exposure's main effects, and its variables.
-
-    A column stands for every variable made from it alone. A term like I(age > 65) is just itself.
-    """
-    node = column_or_expression("exposure", exposure, source)
-    columns = columns_in(node, source)
-    if columns & columns_in(formula.response, source):
-        raise BetahatError(f"`{exposure}` is in the response, so it cannot be the exposure.")
-    variables = []
-    for variable in formula.variables if node.form == "name" else ():
-        used = columns_in(variable, source)
-        if used == columns:
-            variables.append(variable)
-        elif used > columns:
-            raise variable.span.error(
-                "This mixes the exposure with a covariate. Write an interaction with `*`."
-            )
-    if not variables:
-        if node.form not in ("name", "call"):
-            raise node.span.error("The exposure must be a column or a term, such as log(dose).")
-        variables = [node]
-    if any(len(set(term) & set(variables)) > 1 for term in formula.terms):
-        raise BetahatError(
-            f"A term multiplies `{exposure}` by itself. Write the product inside I()."
-        )
-    terms = distinct([*((v,) for v in variables), *formula.terms])
-    return formula._replace(terms=terms), variables
 
 
 def _check(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from betahat.arrays import Indices, Mask
+from betahat.arrays import Indices
 from betahat.errors import BetahatError
-from betahat.estimators.glm.auxiliary import Model, Observations
-from betahat.linalg.shift import Shift
+from betahat.estimators.glm.auxiliary import FamilyModel
 from betahat.notes import Note, option
 from betahat.questions.causal.arms import Arms
 from betahat.questions.causal.balance import TRIM_OR_SUBSET
@@ -16,9 +18,9 @@ from betahat.questions.causal.nuisance import Nuisance, generalized, regression
 from betahat.wording import counted
 
 
-def require_events(glm: Model, study: Study, labels: tuple[str, str]) -> None:
+def require_events(glm: FamilyModel, study: Study, labels: tuple[str, str]) -> None:
     for label, arm in zip(labels, study.arms, strict=True):
-        if abs(edge := glm.family.edge(study.outcome[arm]).mean()) == 1:
+        if abs(edge := glm.edge(study.outcome[arm]).mean()) == 1:
             raise BetahatError(
                 f"The arm {label!r} has {'only' if edge > 0 else 'no'} events, so the effect has "
                 "no interval. Give more rows, or fit `glm` with " + option("method", "firth") + "."
@@ -26,7 +28,7 @@ def require_events(glm: Model, study: Study, labels: tuple[str, str]) -> None:
 
 
 def arm_fits(
-    arms: Arms, kept: Indices | slice, study: Study, glm: Model | None, warnings: list[Note]
+    arms: Arms, kept: Indices | slice, study: Study, glm: FamilyModel | None, warnings: list[Note]
 ) -> list[Nuisance | None]:
     """The outcome model of each arm, which must be able to predict for every target row."""
     rows, matrix = arms.for_outcome.rows, arms.for_outcome.matrix.take(kept)
@@ -52,18 +54,17 @@ def arm_fits(
                     "Merge rare levels, or leave such rows out with " + TRIM_OR_SUBSET + "."
                 )
         if glm and arms.offset is not None:
-            every = Observations(matrix, study.outcome, arms.offset[kept], 1.0)
-            model = _arm_glm(glm, every, rows.shift, study.arms[place], label, warnings)
+            fit = partial(generalized, glm, matrix, rows.shift, study.outcome, arms.offset[kept])
+            model = _checked(partial(fit, study.arms[place]), label, warnings)
         models[place] = model
     return models
 
 
-def _arm_glm(
-    glm: Model, every: Observations, shift: Shift, arm: Mask, label: str, warnings: list[Note]
-) -> Nuisance:
+def _checked(fit: Callable[[], Nuisance], label: str, warnings: list[Note]) -> Nuisance:
+    """An arm's generalised linear model, which must give every row a finite mean."""
     remedy = "Merge rare levels, use fewer covariates, or use " + option("method", "ipw") + "."
     try:
-        model = generalized(glm, every, shift, arm)
+        model = fit()
     except BetahatError:
         model = None
     if model is None or not np.isfinite(model.fitted).all():

@@ -14,7 +14,7 @@ from betahat.design.frame import RowCounts
 from betahat.design.prepare import expand_on, prepare
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
-from betahat.estimators.glm.auxiliary import Model, observations, scan_response
+from betahat.estimators.glm.auxiliary import FamilyModel
 from betahat.formula.syntax import quote_name
 from betahat.formula.terms import Formula, Term
 from betahat.linalg.matrix import Matrix, stack
@@ -72,7 +72,7 @@ def read_arms(
     exact: tuple[str, ...],
     clusters: tuple[str, ...],
     subset: str | None,
-    glm: Model | None,
+    glm: FamilyModel | None,
 ) -> Arms:
     """The rows that have every column of both models, and the arm of each."""
     source.require_memory("`treatment_effect`")
@@ -99,7 +99,7 @@ def read_arms(
     both = formula._replace(terms=distinct(terms[0] + terms[1]), intercept=True, cautions=cautions)
     both = both._replace(absorbed=formula.absorbed + other.absorbed)  # so that they are refused
     groups = list(dict.fromkeys([treatment, *exact, *clusters]))
-    distribution = glm.family.distribution if glm else None
+    distribution = glm.distribution if glm else None
     rows = prepare(both, source, subset=subset, groups=groups, distribution=distribution)
     place = treated_place(treatment, rows.groups[treatment], treated, on_treated)
 
@@ -117,8 +117,8 @@ def read_arms(
     )
     labels, outcome, offset = rows.groups[treatment].labels, whole.matrix.dense[-1], None
     if glm:
-        scan_response(rows, glm.family)
-        outcome = rows.gather(lambda batch: observations(both, batch).y)
+        glm.check(rows)
+        outcome = rows.gather(rows.response)
         offset = outcome - whole.matrix.dense[-1]
     return Arms(
         whole,

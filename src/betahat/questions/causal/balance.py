@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array, Mask
+from betahat.data.source import in_blocks
 from betahat.linalg.matrix import Matrix, with_entries
 from betahat.notes import Note, option
 from betahat.questions.causal.estimators import TIED, Study
-from betahat.questions.causal.nuisance import in_blocks
 from betahat.wording import amount, counted, listing
 
 TRIM_OR_SUBSET = option("trim") + " or " + option("subset")

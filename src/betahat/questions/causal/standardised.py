@@ -18,11 +18,10 @@ from betahat.design.batch import Batch, Transform, variable_values
 from betahat.design.binomial import trials
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
-from betahat.estimators.glm.auxiliary import AuxiliaryFit, Model, Observations, observations
+from betahat.estimators.glm.auxiliary import FamilyModel, Predictions
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.solution import Solution
 from betahat.notes import Note, option
 from betahat.questions.causal.submodels import ColumnRegression, SubmodelEffect
 from betahat.wording import amount, counted
@@ -118,20 +117,14 @@ class Standardised:
 
     def __init__(
         self,
-        model: Model,
+        model: FamilyModel,
         settings: Settings,
         columns: Sequence[int],
         stratum: tuple[str, int] | None = None,
     ) -> None:
         rows, self.settings, self._stratum = settings.rows, settings, stratum
-        places = self._places = np.array([*columns, len(rows.design.names)])
-
-        def passes(measure: Any) -> Any:
-            return rows.reduce(lambda batch: measure(self._rows(batch).take(self._inside(batch))))
-
-        shift = rows.shift.take(places)
-        self._fit = AuxiliaryFit.of(model, passes, shift)
-        self.solution: Solution = self._fit.maximum.solution
+        self._places = np.array([*columns, len(rows.design.names)])
+        self._fit = model.fit_rows(rows, self._places, self._inside)
         self.weight, totals, gradients, crossed, self.separated = rows.reduce(self._sums)
         # An exposure that takes part in a separation has an effect at the edge of what is possible.
         self.means = totals / self.weight * (np.nan if crossed else 1)
@@ -143,18 +136,21 @@ class Standardised:
         name, level = self._stratum
         return np.flatnonzero(self.settings.rows.group_codes(batch, name) == level)
 
-    def _rows(self, batch: Batch, matrix: Matrix | None = None) -> Observations:
-        found = observations(self.settings.rows.design.formula, batch)
-        return found._replace(matrix=(matrix or batch.matrix).columns(self._places))
+    def _offset(self, batch: Batch) -> Array:
+        offsets = self.settings.rows.design.formula.offsets
+        return sum((batch.frame.values[node.code] for node in offsets), np.zeros(batch.n))
+
+    def _predict(self, batch: Batch, matrix: Matrix) -> Predictions:
+        return self._fit.predict(matrix.columns(self._places), self._offset(batch))
 
     def _sums(self, batch: Batch) -> tuple[Any, ...]:
         inside, totals, gradients, crossed = self._inside(batch), [], [], 0
-        weights = batch.weights[inside]
-        separated = self._fit.predict(self._rows(batch).take(inside)).separated
+        weights, offset = batch.weights[inside], self._offset(batch)[inside]
+        separated = self._fit.limits(batch.matrix.columns(self._places))[inside] != 0
         for matrix in self.settings.matrices(batch):
-            found = self._fit.predict(rows := self._rows(batch, matrix).take(inside))
+            found = self._fit.predict(own := matrix.columns(self._places).take(inside), offset)
             totals.append(weights @ found.mean)
-            gradients.append(rows.matrix.transposed_dot(weights * found.slope))
+            gradients.append(own.transposed_dot(weights * found.slope))
             crossed += int(np.count_nonzero(found.separated != separated))
         return weights.sum(), np.array(totals), np.array(gradients), crossed, separated.sum()
 
@@ -167,13 +163,13 @@ class Standardised:
             mix = np.nan_to_num(mix / means, posinf=0, neginf=0) if ratios else mix
         gradients = np.nan_to_num(mix @ self._gradients) * (self._places < self._places[-1])
         estimate[~np.isfinite(estimate)] = np.nan
-        model = ColumnRegression(self.solution, self._places, self._places[-1] + 1)
+        model = ColumnRegression(self._fit.solution, self._places, self._places[-1] + 1)
 
         def parts(batch: Batch) -> tuple[Array, Array, Array]:
-            own = self._fit.predict(rows := self._rows(batch))
-            under = (self._rows(batch, matrix) for matrix in self.settings.matrices(batch))
-            gaps = np.array([self._fit.predict(each).mean for each in under]) - means[:, None]
-            residuals = np.sqrt(batch.weights) * own.pearson(rows.y)
+            own = self._predict(batch, batch.matrix)
+            under = [self._predict(batch, matrix).mean for matrix in self.settings.matrices(batch)]
+            gaps = np.array(under) - means[:, None]
+            residuals = np.sqrt(batch.weights) * own.pearson(self.settings.rows.response(batch))
             spread = mix @ np.nan_to_num(gaps, posinf=0, neginf=0) * batch.weights / self.weight
             # Rows outside a stratum can have impossible means, and are given no part in it.
             kept = np.isfinite(residuals) & np.isfinite(own.scale)
@@ -183,15 +179,15 @@ class Standardised:
 
     def working(self, batch: Batch) -> tuple[Array, Array]:
         """The rows' scales and scaled working responses, from a batch in any of the columns."""
-        design, shift = self.settings.rows.design, self.settings.rows.shift
-        values = variable_values(design, batch.frame, batch.block)
-        rows = self._rows(batch, design.matrix(values, np.zeros(batch.n), shift.by))
-        found = self._fit.predict(rows)
-        return found.scale, found.scale * (found.eta - rows.offset) + found.pearson(rows.y)
+        rows = self.settings.rows
+        values = variable_values(rows.design, batch.frame, batch.block)
+        found = self._predict(batch, rows.design.matrix(values, np.zeros(batch.n), rows.shift.by))
+        linear = found.scale * (found.eta - self._offset(batch))
+        return found.scale, linear + found.pearson(rows.response(batch))
 
 
 def standardise(
-    model: Model, settings: Settings, subsets: list[tuple[int, ...]]
+    model: FamilyModel, settings: Settings, subsets: list[tuple[int, ...]]
 ) -> tuple[list[Standardised], list[Note]]:
     """A fit to each subset of the columns, and the notes on the second, which has them all."""
     fits = {columns: Standardised(model, settings, columns) for columns in dict.fromkeys(subsets)}
@@ -215,7 +211,9 @@ def standardise(
     return [fits[columns] for columns in subsets], notes
 
 
-def stratum_effects(model: Model, settings: Settings, strata: str) -> list[list[SubmodelEffect]]:
+def stratum_effects(
+    model: FamilyModel, settings: Settings, strata: str
+) -> list[list[SubmodelEffect]]:
     """The differences in each stratum, and the log ratios. They are NaN where no model fits."""
     rows, fits = settings.rows, {}
     levels, failure = range(len(rows.groups[strata])), None

@@ -10,23 +10,27 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from betahat.covariance.degrees import DegreesOfFreedom
+from betahat.data.block import Kind
+from betahat.data.source import Source
 from betahat.design.batch import Batch
+from betahat.design.prepare import column_or_expression
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
-from betahat.formula.syntax import Node
+from betahat.formula.syntax import Node, column_node, quote_name
+from betahat.formula.terms import Formula
 from betahat.inference.marginal.quantities import with_ratios
 from betahat.linalg.groups import by_group
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.linalg.solution import Solution, solve
 from betahat.notes import Note
+from betahat.questions.causal.exposure import exposure_columns, exposure_contrasts
 from betahat.questions.causal.joint_estimates import JointEstimates
+from betahat.questions.causal.reformulate import columns_in, distinct
 from betahat.questions.causal.submodels import (
     ColumnRegression,
     StackedEffects,
+    StackedErrors,
     SubmodelEffect,
-    exposure_columns,
-    exposure_contrasts,
 )
 from betahat.results import Test
 from betahat.wording import counted, listing
@@ -48,6 +52,17 @@ def check_strata(rows: Rows, exposure: list[Node], strata: str) -> None:
         )
 
 
+def with_strata(formula: Formula, strata: str, kind: Kind, source: Source) -> Formula:
+    """The formula with the strata as a factor, unless it already has a term for their column."""
+    node = column_node(strata)
+    own = [term[0] for term in formula.terms if len(term) == 1] + [formula.response]
+    if any(columns_in(each, source) == columns_in(node, source) for each in own):
+        return formula
+    if kind not in ("text", "boolean"):
+        node = column_or_expression("strata", f"factor({quote_name(strata)})", source)
+    return formula._replace(terms=distinct([*formula.terms, (node,)]))
+
+
 def linear_effects(rows: Rows, exposure: list[Node], strata: str) -> list[SubmodelEffect]:
     """The effect in each stratum, by least squares."""
     pairs = zip(_solutions(rows, strata), exposure_contrasts(rows, exposure, strata), strict=True)
@@ -58,9 +73,7 @@ def within_strata(
     rows: Rows,
     effects: list[list[SubmodelEffect]],
     strata: str,
-    cluster: str | None,
-    kind: str,
-    whole: DegreesOfFreedom,
+    errors: StackedErrors,
     names: list[str],
     level: float,
 ) -> tuple[pl.DataFrame, Test]:
@@ -73,7 +86,7 @@ def within_strata(
     scarce = sizes <= [effect.model.solution.rank for effect in effects[0]]
 
     def jointly(effects: list[SubmodelEffect]) -> JointEstimates:
-        joint = StackedEffects(effects, strata).jointly(rows, kind, cluster, sizes.tolist(), whole)
+        joint = StackedEffects(effects, strata).jointly(rows, errors)
         return joint._replace(estimates=np.where(scarce[:, None], np.nan, joint.estimates))
 
     joint, *logs = map(jointly, effects)

@@ -17,7 +17,7 @@ from betahat.data.source import as_names
 from betahat.design.prepare import reading_notes
 from betahat.display import Section
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction, warn
-from betahat.estimators.glm.auxiliary import model_of
+from betahat.estimators.glm.auxiliary import family_model
 from betahat.inference.marginal.quantities import with_ratios
 from betahat.notes import Note, option
 from betahat.questions.causal import balance, estimators
@@ -150,7 +150,7 @@ def treatment_effect(
         raise BetahatError(option("exact") + " goes with " + option("method", "match") + ".")
     if len(clusters) > 1:
         raise BetahatError(option("cluster") + " takes one column here. Choose the coarser.")
-    source, glm = as_source(data), model_of(family, link)
+    source, glm = as_source(data), family_model(family, link)
     arms = read_arms(
         formula, source, treatment, treated, on_treated, propensity, exact, clusters, subset, glm
     )
