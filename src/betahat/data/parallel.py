@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -142,19 +141,18 @@ def ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
     One call's threads work while the other call prepares, and memory does not grow with the cores.
     """
-    items = iter(items)
-    first = list(islice(items, 2))
-    if len(first) < 2 or thread_count() == 1:
-        yield from map(function, chain(first, items))
-        return
     from concurrent.futures import ThreadPoolExecutor
 
+    if thread_count() == 1:
+        yield from map(function, items)
+        return
     _reuse_memory()
     with ThreadPoolExecutor(2) as pool:
-        pending = deque(pool.submit(function, first.pop(0)) for _ in range(2))
+        pending: deque[Any] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            yield _result(pending.popleft())
+            if len(pending) > 2:
+                yield _result(pending.popleft())
         yield from map(_result, pending)
 
 

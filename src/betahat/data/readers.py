@@ -66,8 +66,6 @@ def _locate(path: str) -> str:
         return location
     if not os.path.exists(location):
         raise BetahatError(f"There is no file `{path}`. Check the name and the folder.")
-    if os.path.isdir(location):
-        raise BetahatError(f"`{path}` is a folder. Name one of the files in it.")
     with open(location, "rb") as pipe:
         return streams.spool(pipe)
 

@@ -205,8 +205,8 @@ class Stored(Source):
 
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
         columns = self.columns_for([*names, *keep])
-        if self.in_memory and (frame := self._load(columns)) is not None:
-            return _Loaded(self.read_from, frame).select(names, keep)
+        if self.in_memory:
+            return _Loaded(self.read_from, load(self.read_from, columns)).select(names, keep)
         settle_types(self.read_from, columns, Spool(MOST_LOADED // 2).hold)
         stream = copy.copy(self)
         stream.in_memory, stream._keep, stream._columns = False, keep, columns
@@ -215,10 +215,6 @@ class Stored(Source):
 
     def _over(self, files: list[DataFile]) -> Source:
         return Stored(files, self.in_memory)
-
-    def _load(self, columns: Sequence[str]) -> pl.DataFrame | None:
-        """The columns, or None if they prove too long to hold."""
-        return load(self.read_from, columns)
 
     def head(self, size: int) -> Block:
         return first_rows(self._head, size)

@@ -97,7 +97,6 @@ def write_table(path: PathLike, parts: Iterable[pl.DataFrame]) -> None:
 
 def _without_formulas(table: pl.DataFrame) -> pl.DataFrame:
     """The table with no cell that a spreadsheet would run as a formula."""
-
     columns = [
         column.cast(pl.List(pl.String)).list.join(", ") if column.dtype == pl.List else column
         for column in table

@@ -89,6 +89,7 @@ class CellSurvey:
         largest: The size of the largest integer, where it is long enough to matter.
         gaps: Whether any cell is missing.
         parsed: Whether any piece came as numbers, and so without its spelling.
+        only_words: Whether every cell is a word that is read just as it is written.
     """
 
     file: str
@@ -99,6 +100,7 @@ class CellSurvey:
     largest: int = 0
     gaps: bool = False
     parsed: bool = False
+    only_words: bool = True
 
     @property
     def mark(self) -> str | None:
@@ -113,7 +115,7 @@ class CellSurvey:
 
     def add_numbers(self, numbers: pl.Series, example: str, line: int) -> None:
         """Take in a piece of plain numbers, of which `example` is the largest or shows the mark."""
-        self.gaps, self.parsed = self.gaps | numbers.has_nulls(), True
+        self.gaps, self.parsed, self.only_words = self.gaps | numbers.has_nulls(), True, False
         if numbers.dtype.is_integer():
             self.largest = max(self.largest, abs(int(example)))
         key = (f"plain {mark_shown(example)}", example == "0")
@@ -121,11 +123,16 @@ class CellSurvey:
 
     def add_text(self, cells: pl.Series, lines: pl.Series, options: Options) -> None:
         """Take in a piece as it is written."""
-        text, cells = pl.col("text"), _blanked(cells, frozenset(options.missing))
-        frame = pl.DataFrame({"text": cells, "line": lines})
-        telling = cells.str.contains(_TELLING)
-        if count := (~telling).sum():
-            word, line = frame.row((~telling).arg_max() or 0)
+        missing = frozenset(options.missing)
+        if self.only_words and not cells.str.contains(f"^'|{_untidy(missing)}|{_TELLING}").any():
+            telling = pl.repeat(False, len(cells), eager=True)
+        else:
+            self.only_words, cells = False, _blanked(cells, missing)
+            telling = cells.str.contains(_TELLING)
+        text, frame = pl.col("text"), pl.DataFrame({"text": cells, "line": lines})
+        words = ~telling & cells.is_not_null()
+        if count := words.sum():
+            word, line = frame.row(words.arg_max() or 0)
             self._count(("", False), word, line, int(count), ())
         if not telling.any():
             self.gaps |= cells.has_nulls()
@@ -181,7 +188,10 @@ def _date_formats(shapes: Sequence[Shape]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Rule:
-    """How to convert a column. "mixed" is text whose numbers are respelled: it has stray words."""
+    """How to convert a column. "mixed" is text whose numbers are respelled: it has stray words.
+
+    A `verbatim` column needs no converting.
+    """
 
     kind: Literal["integer", "number", "mixed", "date", "boolean", "text"]
     missing: frozenset[str] = GAPS
@@ -190,13 +200,14 @@ class Rule:
     formats: tuple[str, ...] = ()
     order: str = "dmy"
     notes: tuple[str, ...] = ()
+    verbatim: bool = False
 
     @property
     def numeric(self) -> bool:
         return self.kind in ("integer", "number")
 
     def convert(self, column: pl.Series, options: Options) -> pl.Series:
-        if column.dtype == pl.String:
+        if column.dtype == pl.String and not self.verbatim:
             column = self._parse(_blanked(column, self.missing.union(options.missing)), options)
         if not self.numeric:
             return column
@@ -259,6 +270,8 @@ def decide(
     half, numerals = sum(shape.cells for shape in shapes) / 2, _numerals(shapes)
     if not shapes:
         rule = Rule("number")
+    elif all(survey.only_words for survey in surveys):
+        rule = Rule("text", verbatim=True)
     elif all(shape.first.text.lower() in BOOLEANS for shape in shapes):
         rule = Rule("boolean")
     elif sum(shape.cells for shape in shapes if date_format(shape.first.text)) > half:

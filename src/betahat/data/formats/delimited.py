@@ -13,7 +13,6 @@ from betahat.arrays import Indices
 from betahat.data.formats.dialect import find_separator, split_rows
 from betahat.data.formats.grid import LINE, Grid, Wanted
 from betahat.data.formats.layout import FOOT_ROWS, SAMPLE_ROWS, Row, find_footnotes, find_layout
-from betahat.data.formats.numerals import mark_shown
 from betahat.data.formats.options import Options
 from betahat.data.formats.parsing import Parser
 from betahat.data.formats.streams import shown
@@ -47,13 +46,12 @@ class Delimited(Grid):
         body = [row for row in rows if row.line >= layout.start and any(row.cells)]
         body = body[: -(options.footer or 1)][:_GUESSED_ROWS]
         # Polars may parse the columns that begin with plain numbers. That only saves time.
-        self._plain: set[str] = set()
+        self._guessed: list[str] = []
         for name in self._numeric:
             cells = [row.at(layout.columns[name]) for row in body]
             if re.fullmatch(r"[-\d.,eE]+", "".join(cell for cell in cells if cell != "NA")):
-                if example := next(filter(mark_shown, cells), None):
-                    self._decimals[name] = example, body[cells.index(example)].line
-                self._plain.add(name)
+                self._plain.learn(self._at[name], cells, (row.line for row in body))
+                self._guessed.append(self._at[name])
         sample = lines[layout.start - 1 :][:SAMPLE_ROWS]
         row_bytes = 8 * len(layout.numeric) + _TEXT_CELL_BYTES * (
             layout.width - len(layout.numeric)
@@ -80,7 +78,7 @@ class Delimited(Grid):
             place, (chunk, last) = numbered
             if last:
                 chunk, footnotes[:] = self._without_footnotes(chunk)
-            marks = {self._at[name]: self._mark(name) for name in self._plain}
+            marks = {at: self._plain.mark(at) for at in self._guessed}
             return chunk, parser.by_polars(chunk, marks, at_end=last or not place)
 
         for chunk, parsed in ahead(parse, enumerate(self._text.chunks(line, self._piece_bytes))):

@@ -11,18 +11,18 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from betahat.data.file import DataFile, Hold, Labelling
 from betahat.data.formats.cells import GAPS, MISSING, CellSurvey, Rule, decide
 from betahat.data.formats.layout import Layout
-from betahat.data.formats.numerals import Notation, amounts, choose_notation, is_number, mark_shown
+from betahat.data.formats.numerals import Notation, amounts, choose_notation, is_number
 from betahat.data.formats.options import Options
+from betahat.data.formats.plain import PlainNumbers
 from betahat.data.formats.streams import shown
 from betahat.data.formats.totals import Ledger
 from betahat.data.source import ROW_NAMES
@@ -33,7 +33,6 @@ from betahat.wording import listing
 # A piece's columns are named by their positions, and this one holds each row's line in the file.
 LINE = "line"
 _LABEL_COLUMNS = 3
-_MARK_CELLS = 40
 
 
 class Wanted(NamedTuple):
@@ -74,7 +73,7 @@ class Grid(DataFile):
         self._numeric = [name for name, at in layout.columns.items() if at not in layout.words]
         self._numeric = [name for name in self._numeric if name not in options.text]
         self._surveys: dict[str, CellSurvey] = {}
-        self._decimals: dict[str, tuple[str, int]] = {}  # a cell that shows a column's mark
+        self._plain = PlainNumbers()
         self._totals: list[int] | None = [] if options.totals == "keep" else None
         self._ledger: Ledger | None = None
         self._remarks: dict[str, str] = {}  # notes that apply once a column is read
@@ -87,7 +86,7 @@ class Grid(DataFile):
     def _cells(self, wanted: Wanted) -> Iterator[pl.DataFrame]:
         """The columns by their positions, and `LINE`, in at least one piece with no empty rows.
 
-        A column comes as floats only if it is one of `_decimals`.
+        A column comes as floats only with the decimal mark that `_plain` has for it.
         """
 
     def _name_late_columns(self) -> None:
@@ -125,14 +124,16 @@ class Grid(DataFile):
             {self._at[name] for name in names} for names in (columns, as_text, compared, at_ends)
         )
         only = {*kept, *more, *self._label_places} if self._skips_columns else ()
-        numeric = {*columns, *compared, *at_ends}.intersection(self._numeric) | {
-            name for name in columns if self._is_number(name)
-        }
+        numeric = {self._at[name] for name in (*self._numeric, *self._rules)} - text
+        numeric &= kept | more | ends
         for piece in self._cells(Wanted(text, kept, only, ends)):
             piece = self._without_dividers(piece)
             if self._totals:
                 piece = piece.filter(~pl.col(LINE).is_in(self._totals))
-            yield self._narrowed(piece, numeric.difference(as_text))
+            if texts := [c for c in piece if c.dtype == pl.String and c.name in numeric]:
+                numbers = self._plain.converted(pl.DataFrame(texts), piece[LINE])
+                piece = pl.DataFrame(piece.to_dict() | numbers)
+            yield piece
 
     def _without_dividers(self, piece: pl.DataFrame) -> pl.DataFrame:
         """The piece less any row that repeats the names or is ruled, as joined files have."""
@@ -178,7 +179,7 @@ class Grid(DataFile):
         self._totals, self._ledger = ledger.summaries(), ledger
         if gone := set(self._totals):  # those rows must have no say in a column's type
             self._note(f"Left out as totals or other summaries: {self._lines(self._totals)}.")
-            self._decimals = {n: cell for n, cell in self._decimals.items() if cell[1] not in gone}
+            self._plain.forget(gone)
         else:
             self._surveys, self._held = surveys, held
 
@@ -223,7 +224,7 @@ class Grid(DataFile):
         as_text, held = [name for name, rule in self._rules.items() if not rule.numeric], []
         for piece in self._pieces(columns, as_text, compared, at_ends):
             for name, survey in surveys.items():
-                self._add(survey, name, piece)
+                self._add(survey, piece[self._at[name]], piece[LINE])
             yield piece
             if hold and (fetch := hold(pl.DataFrame([piece[self._at[n]] for n in columns]))):
                 held.append(fetch)
@@ -235,43 +236,16 @@ class Grid(DataFile):
     def _lines(self, lines: Sequence[int]) -> str:
         return f"{self.unit}{'s' * (len(lines) > 1)} {listing(map(str, lines), quote='')}"
 
-    def _narrowed(self, piece: pl.DataFrame, names: Collection[str]) -> pl.DataFrame:
-        """The piece with each of these columns as numbers, if all its cells are plain ones."""
-        types = piece.schema
-        if not (names := [name for name in names if types.get(self._at[name]) == pl.String]):
-            return piece
-        for name in set(names).difference(self._decimals):
-            cells = enumerate(piece[self._at[name]].head(_MARK_CELLS).to_list())
-            for row, cell in cells:
-                if cell and not cell.isdigit() and mark_shown(cell := cell.strip()):
-                    self._decimals[name] = cell, piece[LINE][row]
-                    break
-        marks = {self._at[name]: self._mark(name) for name in names}
-        numbers = _plain_numbers(piece, marks)
-        if marks := {at: mark for at, mark in marks.items() if at not in numbers}:
-            trimmed = pl.col(marks).str.strip_chars()
-            numbers |= _plain_numbers(
-                piece.select(pl.when(~trimmed.is_in(MISSING)).then(trimmed)), marks
-            )
-        return pl.DataFrame(piece.to_dict() | numbers)
-
-    def _mark(self, name: str) -> str | None:
-        return mark_shown(self._decimals[name][0]) if name in self._decimals else None
-
-    def _add(self, survey: CellSurvey, name: str, piece: pl.DataFrame) -> None:
-        column = piece[self._at[name]]
-        if column.dtype == pl.String:
-            survey.add_text(column, piece[LINE], self._options)
-        elif column.dtype == pl.Float64:
-            survey.add_numbers(column, *self._decimals[name])
+    def _add(self, survey: CellSurvey, cells: pl.Series, lines: pl.Series) -> None:
+        if cells.dtype == pl.String:
+            survey.add_text(cells, lines, self._options)
         else:
-            row = int(np.nanargmax(np.abs(column.to_numpy(), dtype=float)))
-            survey.add_numbers(column, str(column[row]), piece[LINE][row])
+            survey.add_numbers(cells, *self._plain.example(cells, lines))
 
     def _amounts(self, column: pl.Series) -> pl.Series:
         """A numeric column, read well enough to be summed before its rule is known."""
         if column.dtype == pl.String:
-            marks = set(map(self._mark, self._decimals))
+            marks = self._plain.marks
             usual = "," if "," in marks or (self._sep == ";" and "." not in marks) else "."
             column = amounts(column, self._options.decimal or ("." if self._sep == "," else usual))
         return self._options.without_codes(column)
@@ -317,32 +291,34 @@ class Grid(DataFile):
                     grid._held = None
 
     def parts(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        self.survey(columns)
-        self.settle([self], columns)
+        pieces = self._settled(columns)
         for name in columns:
             if self._rules[name].kind == "mixed":
                 self._surveys[name].refuse_strays(name)
-        yield from self._converted(columns)
-
-    def _converted(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        self._note(*(note for name in columns for note in self._rules[name].notes))
-        self._note(*filter(None, map(self._remarks.get, columns)))
-        pieces: Iterator[pl.DataFrame]
-        if self._held and self._holds(columns):
-            pieces = (fetch() for fetch in self._held[1])
-        else:
-            pieces = self._pieces(columns, [name for name in columns if not self._is_number(name)])
         for piece in pieces:
-            yield pl.DataFrame(
-                {n: self._rules[n].convert(piece[self._at[n]], self._options) for n in columns}
-            )
+            yield self._converted(piece, columns)
 
     def whole(self, columns: Sequence[str]) -> pl.DataFrame:
-        self.survey(columns, keep_in_memory)
-        self.settle([self], columns)
-        table = pl.concat(list(self._converted(columns)))
+        pieces = self._settled(columns, keep_in_memory)
+        runs = (pl.concat(alike) for _, alike in groupby(pieces, attrgetter("schema")))
+        table = pl.concat([self._converted(run, columns) for run in runs])
         self._held = None
         return table
+
+    def _settled(self, columns: Sequence[str], hold: Hold | None = None) -> Iterator[pl.DataFrame]:
+        """Decide how to read these columns, and give the pieces that have them."""
+        self.survey(columns, hold)
+        self.settle([self], columns)
+        self._note(*(note for name in columns for note in self._rules[name].notes))
+        self._note(*filter(None, map(self._remarks.get, columns)))
+        if self._held and self._holds(columns):
+            return (fetch() for fetch in self._held[1])
+        return self._pieces(columns, [name for name in columns if not self._is_number(name)])
+
+    def _converted(self, piece: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame(
+            {n: self._rules[n].convert(piece[self._at[n]], self._options) for n in columns}
+        )
 
     def with_labels(self, labels: Labelling) -> Grid:
         read = {name for name, rule in self._rules.items() if rule.kind == "text"}
@@ -376,23 +352,3 @@ def _check_units(name: str, grids: Sequence[Grid]) -> None:
     units = {grid._layout.units.get(grid._layout.columns[name]): grid.path for grid in grids}
     if len(given := [f"{unit} in {shown(path)}" for unit, path in units.items() if unit]) > 1:
         raise BetahatError(f"`{name}` is in {given[0]}, but in {given[1]}. Use one unit.")
-
-
-def _plain_numbers(cells: pl.DataFrame, marks: dict[str, str | None]) -> dict[str, pl.Series]:
-    """Those columns in which every cell is a plain number: an integer, if there is no mark."""
-    whole, points, commas = ([at for at in marks if marks[at] == mark] for mark in (None, *".,"))
-    # Beside decimal commas a point groups thousands, so it must not be parsed.
-    swapped = pl.col(commas).str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    numbers = cells.select(
-        pl.col(whole).cast(pl.Int64, strict=False),
-        pl.col(points).cast(pl.Float64, strict=False),
-        swapped.cast(pl.Float64, strict=False),
-    )
-    found = {each.name: each for each in numbers if 0 < each.count() == cells[each.name].count()}
-    if whole := [at for at in whole if at in found]:
-        # Integers must keep their spelling: no leading zero, and no plus sign.
-        text = pl.col(whole)
-        odd = cells.select((((text < "1") & (text > "0")) | (text < "-")).any()).row(0)
-        for at in compress(whole, odd):
-            del found[at]
-    return found

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from betahat.data.columns import as_doubles
-from betahat.errors import BetahatError, check_choice, check_count, suggestion
+from betahat.errors import BetahatError, check_choice, check_count
 from betahat.notes import Advice
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -38,16 +38,8 @@ class Options:
 
     @classmethod
     def of(cls, **given: Any) -> Options:
-        known = [field.name for field in fields(cls)]
-        checked = {}
-        for name, value in given.items():
-            if name not in known:
-                raise BetahatError(
-                    f"`{name}` is not an option of `read`. {suggestion(name, known)}"
-                )
-            if value is not None:
-                checked[name] = _check(name, value)
-        return cls(**checked)
+        stated = {name: value for name, value in given.items() if value is not None}
+        return cls(**{name: _check(name, value) for name, value in stated.items()})
 
     def without_codes(self, column: pl.Series) -> pl.Series:
         """The column with the `missing` codes blanked, so that -99 stands for -99.0 too."""

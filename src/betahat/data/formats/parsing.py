@@ -105,6 +105,7 @@ class Parser:
                 has_header=False,
                 separator=self._sep,
                 schema=schema,
+                infer_schema=False,
                 null_values=dict.fromkeys(types, "NA") if types and b"N" in chunk else None,
                 decimal_comma=mark == ",",
                 ignore_errors=lenient,

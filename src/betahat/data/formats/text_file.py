@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any
 
+import numpy as np
+
 from betahat.data.formats.streams import reading, shown, unpacked
 from betahat.errors import BetahatError
 from betahat.notes import option
@@ -96,7 +98,7 @@ class TextFile:
                 return lines.encode()
             lines = lines.encode("latin-1")
         if b"\r" in lines:
-            lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            lines = _with_newlines(lines)
         if lines.isascii():
             return lines
         self.encoding = self.encoding or self._encoding_of(lines)
@@ -121,3 +123,11 @@ class TextFile:
             f"Cannot read {shown(self._path)} as text in {encoding}. If it is a text file, name "
             f"its encoding, such as " + option("encoding", likely) + "."
         )
+
+
+def _with_newlines(lines: bytes) -> bytes:
+    """The lines, each ending in a line feed alone."""
+    codes = np.frombuffer(lines, np.uint8)
+    if (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all():
+        return lines.replace(b"\r", b"")  # several times faster than the search for a pair
+    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
