@@ -8,6 +8,7 @@ from scipy.optimize import linprog
 
 import betahat as bh
 from betahat.cli import main
+from betahat.estimators.quantile import preprocessing
 
 MARKETING, FORMULA = bh.example("marketing"), "sales ~ TV + radio"
 
@@ -150,3 +151,19 @@ def test_several_quantiles_predict_together_and_say_how_to_choose_one():
     assert table[1::2, 2:].equals(several.fits[0.9].predict(new, scale="response").table)
     with pytest.raises(bh.BetahatError, match=r"result.fits\[0.1\]"):
         bh.explain(several)
+
+
+@pytest.mark.parametrize("tau", [0.001, 0.999])
+@pytest.mark.filterwarnings("ignore:Only about 20")
+def test_a_far_quantile_of_rare_levels_solves_only_small_problems(tau, monkeypatch):
+    rng, n = np.random.default_rng(0), 20_000
+    level, y = np.minimum(rng.geometric(0.25, n), 20), rng.standard_t(1, n)
+    heights, solve = [], preprocessing.minimise
+    monkeypatch.setattr(
+        preprocessing, "minimise", lambda rows, *a: heights.append(rows.shape[1]) or solve(rows, *a)
+    )
+    fit = bh.rq("y ~ factor(level)", {"y": y, "level": level}, quantile=tau)
+    parts = (y[level == each] for each in range(1, 21))
+    errors = np.concatenate([p - np.quantile(p, tau, method="inverted_cdf") for p in parts])
+    assert_allclose(fit.loss, errors @ (tau - (errors < 0)), rtol=1e-10)
+    assert max(heights) < n / 4

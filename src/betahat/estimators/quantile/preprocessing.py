@@ -142,13 +142,20 @@ def _scores(rows: Array, beta: Array) -> Array:
 
 
 def _solve(rows: Array, tau: float, start: Array | None = None) -> Array:
-    """The exact solution for rows in memory."""
+    """The exact solution for rows in memory.
+
+    A short tail is held whole. Summed, its rows would drag a rare level's fit after them.
+    """
     rows = _informative(rows)
     k, n = len(rows) - 1, rows.shape[1]
     if not k or n <= 4 * _direct_size(k):
         return minimise(rows, tau, start)
-    centre, block = _approach(rows, tau, start), Matrix(rows)
-    band = _Band(tau, centre, _scores(rows, centre), _direct_size(k) / n, typical_size(rows))
+    share, side = _direct_size(k) / n, 1 if tau > 0.5 else -1
+    # Without a start, the rough fit comes from a sample, which cannot place one far out in a tail.
+    inner = min(max(tau, share), 1 - share) if start is None else tau
+    centre, block = _approach(rows, inner, start), Matrix(rows)
+    short = np.count_nonzero(side * (rows[-1] - centre @ rows[:-1]) > 0) < 2 * _direct_size(k)
+    band = _Band(tau, centre, _scores(rows, centre), share, typical_size(rows), side * short)
     columns = _Columns(np.eye(k + 1, k), lambda part: lengths(part.dense[:-1]) ** 2)
     return _within(lambda measure: measure(block), columns, [band], minimise)[0]
 
