@@ -340,6 +340,20 @@ def test_effects_that_fit_every_row_get_a_note():
     assert fit.sigma < y.std() / 100 and [note.code for note in fit.notes] == ["no_errors"]
 
 
+def test_a_likelihood_without_limit_is_followed_past_a_lower_maximum(monkeypatch):
+    # lmer(y ~ x + f + (x | g) + (x | c)) ends with σ below 0.001 too. There is a maximum at 2.5.
+    data = {
+        "y": [19.382, 15.017, 7.418, 0.032, 16.298, 13.904, -1.921, 13.569, 11.621, -2.443],
+        "x": [5.620, 3.422, 3.397, 4.084, 4.012, 4.847, 1.159, 3.164, 4.479, 3.511],
+        "f": list("baacabaaac"),
+        "g": [0, 0, 1, 1, 2, 2, 2, 2, 3, 3],
+        "c": [2, 2, 1, 0, 2, 1, 0, 1, 1, 0],
+    }
+    monkeypatch.setattr("betahat.estimators.mixed.search.MOST_STEPS", 40)  # it never arrives
+    fit = bh.lmm("y ~ x + f + (x | g) + (x | c)", data)
+    assert fit.sigma < 0.05 and fit.notes[0].code == "no_errors"
+
+
 def test_combinations_are_held_out_by_their_finest_column():
     assert bh.lmm("y ~ x + (1 | arm:rater)", study()).dependence.units == ("rater",)
 

@@ -20,7 +20,6 @@ from betahat.formula.terms import Formula
 from betahat.notes import Note
 
 _ZERO = 1e-8  # an interval's end, as a share of the other
-_NO_ERRORS = 1e4  # a variance between groups over that within them
 
 
 class Component(NamedTuple):
@@ -103,9 +102,7 @@ def profile_intervals(
 
 def boundary_notes(factors: Sequence[GroupingFactor], optimum: MixedOptimum) -> Iterator[Note]:
     """A note for each term whose covariance is singular, which names what to drop; and for σ."""
-    deviance = optimum.coordinates.deviance
-    ratio = optimum.evaluation.psi.max() * deviance.sums.weight / deviance.likelihood.n
-    if deviance.saturated and ratio > _NO_ERRORS:
+    if optimum.coordinates.deviance.fits_every_row(optimum.evaluation.psi):
         yield Note(
             "no_errors",
             "The random effects are enough to fit every row, and the errors' variance is estimated "

@@ -15,6 +15,8 @@ from betahat.estimators.mixed.elimination import Eliminated, Elimination
 from betahat.estimators.mixed.sums import MixedSums
 from betahat.estimators.profiled import ProfiledLikelihood, inverse_root
 
+_NO_ERRORS = 1e4  # a variance between groups over that within them
+
 
 class Evaluation(NamedTuple):
     """The model at one Ψ. Derivatives are in its free entries.
@@ -80,6 +82,19 @@ class MixedDeviance:
     def saturated(self) -> bool:
         """Whether the coefficients and effects are so many that they may fit every row."""
         return self.effects + self.sums.ordinary.rank > self.likelihood.n
+
+    @property
+    def unit(self) -> float:
+        """The variance of an error of average weight, over σ²."""
+        return self.likelihood.n / self.sums.weight
+
+    def ratio(self, psi: Array) -> float:
+        """The largest variance between groups, over that within them."""
+        return float(psi.max()) / self.unit
+
+    def fits_every_row(self, psi: Array) -> bool:
+        """Whether the effects are enough to fit every row, and at this Ψ leave almost no error."""
+        return self.saturated and self.ratio(psi) > _NO_ERRORS
 
     def at(self, psi: Array) -> Evaluation | None:
         """None where Ψ is so large that rounding swamps what varies within the groups.

@@ -142,7 +142,7 @@ def _other_starts(deviance: MixedDeviance) -> Iterator[Array]:
     factors = deviance.sums.factors
     few = any(f.groups < _FEW_GROUPS * f.width * (f.width + 1) / 2 for f in factors)
     if few and deviance.effects <= _FEW_EFFECTS:
-        unit = np.eye(deviance.width) * deviance.likelihood.n / deviance.sums.weight
+        unit = deviance.unit * np.eye(deviance.width)
         yield from (ratio * unit for ratio in (0.003, 30.0))
         if deviance.saturated:  # the likelihood may be highest as σ nears zero
             yield 1e5 * unit
@@ -150,8 +150,7 @@ def _other_starts(deviance: MixedDeviance) -> Iterator[Array]:
 
 def _first_guess(deviance: MixedDeviance) -> Array:
     """Ψ = I or, where a step is costly, what each factor suggests when it is fitted alone."""
-    sums, likelihood = deviance.sums, deviance.likelihood
-    unit = likelihood.n / sums.weight
+    sums, likelihood, unit = deviance.sums, deviance.likelihood, deviance.unit
     coupled = deviance.elimination.coupled
     if not coupled or coupled.sets > 1 or coupled.largest < _COSTLY:
         return unit * np.eye(deviance.width)
@@ -166,7 +165,6 @@ def _first_guess(deviance: MixedDeviance) -> Array:
 
 def _score(deviance: MixedDeviance, start: Array) -> tuple[Evaluation, bool]:
     """Fisher scoring while it gains, and whether it arrived inside the boundary."""
-    unit = deviance.likelihood.n / deviance.sums.weight
     if (here := deviance.at(start)) is None:
         raise _too_little_within()
     for _ in range(_MOST_SCORING_STEPS):
@@ -180,7 +178,7 @@ def _score(deviance: MixedDeviance, start: Array) -> tuple[Evaluation, bool]:
             values, axes = np.linalg.eigh(psi[term, term])
             inside &= bool(values[0] > 0)
             psi[term, term] = axes * np.maximum(values, 0) @ axes.T
-        if psi.max() > _MOST_RATIO * unit:
+        if deviance.ratio(psi) > _MOST_RATIO:
             raise _too_little_within()
         there = deviance.at(psi)
         if there is None or there.deviance > here.deviance + _rounding(deviance):
@@ -210,9 +208,10 @@ def _newton(
     )
     point, vanishes = coordinates.on_boundary(found.x)
     end = coordinates.at(point)
-    if end is None or np.abs(found.jac).max() > _NEARLY:
+    if end is None or deviance.ratio(end.psi) > _MOST_RATIO:
         return None
-    if end.psi.max() * deviance.sums.weight > _MOST_RATIO * deviance.likelihood.n:
+    # Where the likelihood rises without limit as σ nears zero, the search has nowhere to arrive.
+    if np.abs(found.jac).max() > _NEARLY and not deviance.fits_every_row(end.psi):
         return None
     return MixedOptimum(
         coordinates, point, end, [int((~vanishes[t]).sum()) for t in deviance.terms]
