@@ -150,18 +150,20 @@ class Standardised:
         for matrix in self.settings.matrices(batch):
             found = self._fit.predict(own := matrix.columns(self._places).take(inside), offset)
             totals.append(weights @ found.mean)
-            gradients.append(own.transposed_dot(weights * found.slope))
+            # An impossible mean leaves its setting no estimate, and so needs no gradient.
+            slopes = np.where(np.isfinite(found.slope), found.slope, 0)
+            gradients.append(own.transposed_dot(weights * slopes))
             crossed += int(np.count_nonzero(found.separated != separated))
         return weights.sum(), np.array(totals), np.array(gradients), crossed, separated.sum()
 
     def effect(self, ratios: bool = False) -> SubmodelEffect:
         """Each setting's mean less the reference's, or the logs of their `ratios`."""
-        means = self.means
+        means = np.where(np.isfinite(self.means), self.means, np.nan)
         mix = np.eye(len(means))[1:] - np.eye(len(means))[0]
         with np.errstate(all="ignore"):
             estimate = np.log(means[1:] / means[0]) if ratios else means[1:] - means[0]
             mix = np.nan_to_num(mix / means, posinf=0, neginf=0) if ratios else mix
-        gradients = np.nan_to_num(mix @ self._gradients) * (self._places < self._places[-1])
+        gradients = mix @ self._gradients * (self._places < self._places[-1])
         estimate[~np.isfinite(estimate)] = np.nan
         model = ColumnRegression(self._fit.solution, self._places, self._places[-1] + 1)
 
@@ -169,11 +171,13 @@ class Standardised:
             own = self._predict(batch, batch.matrix)
             under = [self._predict(batch, matrix).mean for matrix in self.settings.matrices(batch)]
             gaps = np.array(under) - means[:, None]
-            residuals = np.sqrt(batch.weights) * own.pearson(self.settings.rows.response(batch))
             spread = mix @ np.nan_to_num(gaps, posinf=0, neginf=0) * batch.weights / self.weight
             # Rows outside a stratum can have impossible means, and are given no part in it.
-            kept = np.isfinite(residuals) & np.isfinite(own.scale)
-            return np.where(kept, own.scale, 0), np.where(kept, residuals, 0), spread
+            with np.errstate(invalid="ignore"):
+                scale, residuals = own.scale, own.pearson(self.settings.rows.response(batch))
+            kept = np.isfinite(residuals) & np.isfinite(scale)
+            residuals = np.sqrt(batch.weights) * np.where(kept, residuals, 0)
+            return np.where(kept, scale, 0), residuals, spread
 
         return model.along(gradients, estimate)._replace(nonlinear=parts)
 
