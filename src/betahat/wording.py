@@ -59,6 +59,11 @@ def amount(value: float, digits: int = 4) -> str:
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 
+def typeset(text: str) -> str:
+    """A spelled number for a printed sentence: with a true minus sign, or a dash for NaN."""
+    return "–" if text == "NaN" else re.sub("^-", "−", text)
+
+
 def p_value(p: float) -> str:
     """A p-value to two digits. Below 1e-16 only its smallness means anything."""
     if p < 1e-16:

@@ -30,6 +30,14 @@ class Document(NamedTuple):
         return cls(blocks, tuple(notes))
 
 
+class Part(NamedTuple):
+    """A document under a heading, as part of an article. Level 0 is the article's title."""
+
+    level: int
+    heading: str
+    document: Document
+
+
 def spans(line: str) -> list[tuple[str, bool]]:
     """A line in pieces, and whether each is a name in backticks.
 

@@ -1,12 +1,12 @@
-"""A document as LaTeX to put inside another. Its tables need the booktabs package."""
+"""A document as LaTeX, whole or to put inside another. Its tables need the booktabs package."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from betahat.display.document import Document, spans
+from betahat.display.document import Document, Part, spans
 from betahat.display.table import DisplayTable, Entry, Row, panels
 
 # pdfLaTeX has these characters only as mathematics.
@@ -46,20 +46,36 @@ _LONG_WORD = re.compile(r"\S{30,}")
 _JOINT = re.compile(r"(?<=\\_)|(?<=[.:])(?=[^\W\d])")
 # The characters across a page, in the usual type and in a footnote's, and the rows down it.
 _ACROSS, _ACROSS_IF_SMALL, _MOST_ROWS = 88, 110, 48
+_HEADINGS = (r"{\LARGE\bfseries %s\par}\bigskip", r"\section*{%s}", r"\subsection*{%s}")
 
 
 def write(document: Document) -> str:
     """Paragraphs and `tabular`s, then the notes as a list."""
     parts = [
-        " \\\\\n".join(line(each) for each in block.split("\n") if each.strip())
+        " \\\\\n".join(_line(each) for each in block.split("\n") if each.strip())
         if isinstance(block, str)
         else _table(block)
         for block in document.blocks
     ]
     if document.notes:
-        items = (rf"\item {line(note)}" for note in document.notes)
+        items = (rf"\item {_line(note)}" for note in document.notes)
         parts.append("\n".join([r"\textbf{Notes}", r"\begin{itemize}", *items, r"\end{itemize}"]))
     return "\n\n\\medskip\\noindent\n".join(parts)
+
+
+def article(parts: Iterable[Part]) -> str:
+    """A whole file, with a heading for each part."""
+    texts = [
+        r"\documentclass{article}",
+        r"\usepackage[T1]{fontenc}",
+        r"\usepackage[margin=2.2cm]{geometry}",
+        r"\usepackage{booktabs}",
+        r"\setlength{\parindent}{0pt}",
+        r"\begin{document}",
+    ]
+    for level, heading, document in parts:
+        texts += [_HEADINGS[level] % _line(heading), write(document)]
+    return "\n".join([*texts, r"\end{document}", ""])
 
 
 def _escape(text: str) -> str:
@@ -71,7 +87,7 @@ def _breakable(text: str) -> str:
     return _JOINT.sub(r"\\hspace{0pt plus 1pt}", escaped) if _LONG_WORD.search(text) else escaped
 
 
-def line(text: str) -> str:
+def _line(text: str) -> str:
     pieces = ((_breakable(piece), is_name) for piece, is_name in spans(text))
     return "".join(rf"\texttt{{{text}}}" if is_name else text for text, is_name in pieces)
 
@@ -86,13 +102,13 @@ def _rows(rows: Sequence[Row]) -> str:
 
 
 def _table(table: DisplayTable) -> str:
-    whole = "\n\n\\medskip\\noindent\n".join(map(_tabular, _parts(table)))
-    if notes := " ".join(map(line, table.footnotes)):
+    whole = "\n\n\\medskip\\noindent\n".join(map(_tabular, _pieces(table)))
+    if notes := " ".join(map(_line, table.footnotes)):
         return f"{whole}\n\\par\\smallskip{{\\footnotesize {notes}\\par}}"
     return whole
 
 
-def _parts(table: DisplayTable) -> Iterator[DisplayTable]:
+def _pieces(table: DisplayTable) -> Iterator[DisplayTable]:
     """A `tabular` runs off the page unseen, so a plain table is cut into parts that fit.
 
     One with several groups of rows, such as a table of models, stays whole for a paper's float.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-from betahat.display.document import Document, spans
+from betahat.display.document import Document, Part, spans
 from betahat.display.table import DisplayTable, Entry
 from betahat.display.text import padded
 
@@ -21,19 +22,27 @@ _RULES = {"left": ":--", "center": ":-:", "right": "--:"}
 def write(document: Document) -> str:
     """Paragraphs and tables, then the notes as a list."""
     parts = [
-        "  \n".join(map(line, block.split("\n"))) if isinstance(block, str) else _table(block)
+        "  \n".join(map(_line, block.split("\n"))) if isinstance(block, str) else _table(block)
         for block in document.blocks
     ]
     if document.notes:
-        parts += ["**Notes**", "\n".join(f"- {line(note)}" for note in document.notes)]
+        parts += ["**Notes**", "\n".join(f"- {_line(note)}" for note in document.notes)]
     return "\n\n".join(parts)
+
+
+def article(parts: Iterable[Part]) -> str:
+    """A whole file, with a heading for each part."""
+    texts = []
+    for level, heading, document in parts:
+        texts += [f"{'#' * (level + 1)} {_line(heading)}", write(document)]
+    return "\n\n".join(filter(None, texts)) + "\n"
 
 
 def _escape(text: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\", _BEFORE_MARK.sub(r"\\", text.strip().translate(_ESCAPES)))
 
 
-def line(text: str) -> str:
+def _line(text: str) -> str:
     """Names lose their backticks, since nothing can be escaped between those."""
     return _escape("".join(piece for piece, _ in spans(text)))
 
@@ -50,4 +59,4 @@ def _table(table: DisplayTable) -> str:
     rows.insert(1, [_RULES[side] for side in table.alignments])
     columns = map(padded, zip(*rows, strict=True))
     lines = "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
-    return "\n\n".join([lines, *map(line, table.footnotes)])
+    return "\n\n".join([lines, *map(_line, table.footnotes)])

@@ -30,6 +30,17 @@ class Entry(NamedTuple):
     numbers: tuple[float, ...] = ()
     stars: int = 0
 
+    @classmethod
+    def of(cls, text: str, *numbers: float) -> Entry:
+        """The cell in which `text` spells some numbers, or a dash if the first is NaN."""
+        text = text.replace("-inf", "−∞").replace("inf", "∞")
+        return cls("–") if math.isnan(numbers[0]) else cls(text, numbers)
+
+    @classmethod
+    def of_p_value(cls, text: str, p: float) -> Entry:
+        """As journals print one, where all that are below 0.001 look alike."""
+        return cls.of("<0.001" if p < 1e-3 else text, p)
+
     @property
     def typeset(self) -> str:
         """The text on one line, and with true minus signs in its numbers."""
@@ -71,6 +82,17 @@ class DisplayTable(NamedTuple):
             [list(zip(*columns, strict=True))],
             ["right" if dtype.is_numeric() else "left" for dtype in frame.dtypes],
         )
+
+    @classmethod
+    def of_rows(
+        cls,
+        head: Sequence[Row],
+        *body: Sequence[Row],
+        footnotes: Sequence[str] = (),
+        alignment: Alignment = "right",
+    ) -> DisplayTable:
+        """Groups of rows of numbers, each led by its name."""
+        return cls(head, body, ["left", *[alignment] * (len(head[0]) - 1)], footnotes)
 
     @property
     def groups(self) -> list[Sequence[Row]]:

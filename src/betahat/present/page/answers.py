@@ -12,13 +12,13 @@ from betahat.display.table import Entry
 from betahat.fit.fit import Fit
 from betahat.notes import Note
 from betahat.present.page.blocks import Exhibit
-from betahat.present.page.tables import figure, in_units, sentences, tabulated, typeset
+from betahat.present.page.tables import in_units, sentences, tabulated
 from betahat.questions.optimizing.optimize import Optimum
 from betahat.questions.outcome import Difference, Outcome, chance_of
 from betahat.questions.phrasing import figures
 from betahat.questions.vocabulary import Vocabulary
 from betahat.questions.what_if import WhatIf
-from betahat.wording import amount, listing, percent
+from betahat.wording import amount, listing, percent, typeset
 
 # A what-if is in doubt if it takes this share of the rows beyond the data.
 _MUCH_BEYOND = 0.1
@@ -121,8 +121,8 @@ def optimum(fit: Fit, result: Optimum, vocabulary: Vocabulary) -> Answer:
     text += f"That gives {''.join(_with_interval(values, result.level, unit))}."
     headings, rows = ["Variable", "Amount"] + ["Share (%)"] * bool(result.total), []
     for name, each in result.allocation.items():
-        rows.append([Entry(vocabulary.heading(name)), figure(amount(each), each)])
+        rows.append([Entry(vocabulary.heading(name)), Entry.of(amount(each), each)])
         if result.total:
-            rows[-1].append(figure(f"{(share := 100 * each / result.total):.1f}", share))
+            rows[-1].append(Entry.of(f"{(share := 100 * each / result.total):.1f}", share))
     exhibit = Exhibit.of(lead, "These amounts are themselves estimates.", headings, rows)
     return Answer(text, exhibit, result.notes, _text(result.notes, "assumed_beyond"))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from betahat.display.table import Alignment, DisplayTable, Entry, Row
+from betahat.display.table import DisplayTable, Entry, Row
 from betahat.present.embedding import Image
 
 # How `wording` spells a p-value below 0.001.
@@ -52,9 +52,8 @@ class Exhibit(NamedTuple):
         notes: Sequence[str] = (),
     ) -> Exhibit:
         """Rows of numbers, each led by its name."""
-        alignments: list[Alignment] = ["right"] * (len(headings) - 1)
-        head = [list(map(Entry, headings))]
-        return cls(title, caption, DisplayTable(head, [rows], ["left", *alignments], notes))
+        table = DisplayTable.of_rows([list(map(Entry, headings))], rows, footnotes=notes)
+        return cls(title, caption, table)
 
 
 class Picture(NamedTuple):

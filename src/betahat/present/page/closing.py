@@ -8,8 +8,7 @@ from pathlib import Path
 from betahat.fit.diagnosis import OK, PROBLEM, Diagnosis
 from betahat.fit.fit import Fit
 from betahat.present.page.blocks import Paragraph, ReportBlock, Topics
-from betahat.present.page.tables import typeset
-from betahat.wording import listing, number, p_clause, percent
+from betahat.wording import listing, number, p_clause, percent, typeset
 
 # A finding's own remedy is a call, and a report shows no code. These say the same in words.
 _SHAPE = "Add the missing curve or interaction, or transform a variable, and check again."

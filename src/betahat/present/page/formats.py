@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from betahat import __version__
 from betahat.display import Document, latex, markdown
+from betahat.display.document import Part
 from betahat.display.html import grid
 from betahat.display.table import DisplayTable
 from betahat.present.page.blocks import (
@@ -117,28 +118,10 @@ def as_excel(contents: Contents) -> bytes:
     return workbook({name: sheet for name, sheet in sheets.items() if sheet.blocks})
 
 
-def as_markdown(contents: Contents) -> str:
-    parts = [f"# {markdown.line(contents.title)}", markdown.write(Document(_front(contents)))]
-    for level, chapter in _outline(contents):
-        parts += [f"{'#' * (level + 1)} {chapter.heading}", markdown.write(_document(chapter))]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def as_latex(contents: Contents) -> str:
-    parts = [
-        r"\documentclass{article}",
-        r"\usepackage[T1]{fontenc}",
-        r"\usepackage[margin=2.2cm]{geometry}",
-        r"\usepackage{booktabs}",
-        r"\setlength{\parindent}{0pt}",
-        r"\begin{document}",
-        rf"{{\LARGE\bfseries {latex.line(contents.title)}\par}}\bigskip",
-        latex.write(Document(_front(contents))),
-    ]
-    for level, chapter in _outline(contents):
-        heading = f"\\{'sub' * (level - 1)}section*{{{chapter.heading}}}"
-        parts += [heading, latex.write(_document(chapter))]
-    return "\n".join([*parts, r"\end{document}", ""])
+def _parts(contents: Contents) -> list[Part]:
+    """The title with what lies beneath it, and then each chapter."""
+    chapters = (Part(level, each.heading, _document(each)) for level, each in _outline(contents))
+    return [Part(0, contents.title, Document(_front(contents))), *chapters]
 
 
 WRITERS: dict[str, Callable[[Contents], str | bytes]] = {
@@ -146,7 +129,7 @@ WRITERS: dict[str, Callable[[Contents], str | bytes]] = {
     ".htm": as_html,
     ".docx": as_word,
     ".xlsx": as_excel,
-    ".md": as_markdown,
-    ".tex": as_latex,
+    ".md": lambda contents: markdown.article(_parts(contents)),
+    ".tex": lambda contents: latex.article(_parts(contents)),
 }
 WITH_PICTURES = (as_html, as_word)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -35,36 +34,16 @@ _HEADINGS = {
 }
 
 
-def figure(text: str, *numbers: float) -> Entry:
-    """The cell in which `text` spells some numbers, or a dash where there is none."""
-    text = text.replace("-inf", "−∞").replace("inf", "∞")
-    return Entry("–") if math.isnan(numbers[0]) else Entry(text, numbers)
-
-
-def typeset(text: str) -> str:
-    """A number with a true minus sign, or a dash where there is none."""
-    return "–" if text == "NaN" else re.sub("^-", "−", text)
-
-
 def sentences(lines: str) -> str:
     """The lines of a result's title, as a caption."""
     return lines.replace("\n", ". ") + "."
 
 
 def _cells(column: pl.Series) -> list[Entry]:
-    if column.name == "p_value":
-        pairs = zip(cells(column), column, strict=True)
-        return [
-            Entry("<0.001", (p,)) if p is not None and p < 1e-3 else _dashed(cell)
-            for cell, p in pairs
-        ]
     if column.name in ("sum_sq", "vif", "widening"):
-        return [Entry() if value is None else figure(number(value, 3), value) for value in column]
-    return list(map(_dashed, cells(column)))
-
-
-def _dashed(cell: Entry) -> Entry:
-    return figure(cell.text, *cell.numbers) if cell.numbers else cell
+        return [Entry() if x is None else Entry.of(number(x, 3), x) for x in column]
+    entry = Entry.of_p_value if column.name == "p_value" else Entry.of
+    return [entry(cell.text, *cell.numbers) if cell.numbers else cell for cell in cells(column)]
 
 
 def _labelled(table: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame:
@@ -79,9 +58,9 @@ def _estimates(table: pl.DataFrame) -> dict[str, list[Entry]]:
         "estimate", "conf_low", "conf_high", std_error=math.nan if errors is None else errors
     ).rows():
         estimate, low, high, std_error = figures(row, row[:3])
-        columns["estimate"].append(figure(estimate, row[0]))
-        columns["std_error"].append(figure(std_error, row[3]))
-        columns["conf_low"].append(figure(f"{low} to {high}", *row[1:3]))
+        columns["estimate"].append(Entry.of(estimate, row[0]))
+        columns["std_error"].append(Entry.of(std_error, row[3]))
+        columns["conf_low"].append(Entry.of(f"{low} to {high}", *row[1:3]))
     return {name: entries for name, entries in columns.items() if name in table.columns}
 
 
@@ -91,9 +70,10 @@ def tabulated(
     table: pl.DataFrame,
     notes: Sequence[str] = (),
     level: float = 0.95,
+    more: Mapping[str, list[Entry]] | None = None,
     **headings: str,
 ) -> Exhibit:
-    """A result's table under plain headings, with an interval as one column."""
+    """A result's table under plain headings, with an interval as one column, and `more` columns."""
     if table.height > _MOST_ROWS:
         notes = (*notes, f"These are the first {_MOST_ROWS} of {table.height:,} rows.")
         table = table.head(_MOST_ROWS)
@@ -101,6 +81,7 @@ def tabulated(
     if "conf_low" in columns:
         columns |= _estimates(table)
         del columns["conf_high"]
+    columns |= {name: entries[:_MOST_ROWS] for name, entries in (more or {}).items()}
     names = _HEADINGS | {"conf_low": f"{percent(level)} interval"} | headings
     rows = list(zip(*columns.values(), strict=True))
     return Exhibit.of(title, caption, [names.get(name, name) for name in columns], rows, notes)
@@ -127,20 +108,17 @@ def comparisons(said: Explanation, vocabulary: Vocabulary, *, held: bool) -> Exh
     )
     caption = f"The difference in {outcome.average}{in_units(outcome)}"
     caption += ", with the other predictors held fixed." if held else "."
-    exhibit = tabulated(
-        "How much", caption, table, level=said.level, term="", estimate="Difference"
+    ratios = {}
+    if name := next((size.ratio[0] for size in sizes if size.ratio), None):
+        ratios[name.capitalize()] = [
+            Entry.of("{} ({} to {})".format(*ratio_figures(s.ratio[1][:3])), *s.ratio[1][:3])
+            if s.ratio
+            else Entry()
+            for s in sizes
+        ]
+    return tabulated(
+        "How much", caption, table, (), said.level, ratios, term="", estimate="Difference"
     )
-    if not (name := next((size.ratio[0] for size in sizes if size.ratio), None)):
-        return exhibit
-    ratios = [
-        figure("{} ({} to {})".format(*ratio_figures(s.ratio[1][:3])), *s.ratio[1][:3])
-        if s.ratio
-        else Entry()
-        for s in sizes
-    ]
-    headings = [*(cell.text for cell in exhibit.table.head[0]), name.capitalize()]
-    rows = [[*row, ratio] for row, ratio in zip(exhibit.table.body[0], ratios, strict=False)]
-    return Exhibit.of(exhibit.title, caption, headings, rows, exhibit.table.footnotes)
 
 
 def _shown(fit: Fit, vocabulary: Vocabulary) -> tuple[pl.DataFrame, list[str]]:
@@ -220,7 +198,7 @@ def ranges(fit: Fit, vocabulary: Vocabulary) -> Exhibit | None:
             days = (in_words(day, "date") for day in (low, middle, high))
             entries = [*map(Entry, days), Entry(f"{amount(sd, 3)} days")]
         else:
-            entries = list(map(figure, _spread(low, mean, high, sd), (low, mean, high, sd)))
+            entries = list(map(Entry.of, _spread(low, mean, high, sd), (low, mean, high, sd)))
         rows.append([Entry(vocabulary.heading(name)), *entries])
     caption = "Beyond these ranges, the model's answers rest on its form and not on evidence."
     headings = ["Predictor", "Lowest", "Mean", "Highest", "Std. deviation"]
@@ -237,7 +215,7 @@ def components(fit: Fit) -> Exhibit | None:
         name = (
             f"{what} of {term}, between the groups of {group}" if term else f"{what} within groups"
         )
-        rows.append([Entry(name), *(figure(typeset(number(x, 3)), x) for x in values)])
+        rows.append([Entry(name), *(Entry.of(number(x, 3), x) for x in values)])
     headings = ["Component", "Estimate", "From", "To"][: len(rows[0])]
     caption = "How much each coefficient varies between groups, and the rows within them."
     return Exhibit.of("Variance components", caption, headings, rows)

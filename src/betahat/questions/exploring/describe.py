@@ -18,7 +18,7 @@ from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
 from betahat.data.summaries import drive, together
 from betahat.display import Document, Section
-from betahat.display.table import Alignment, DisplayTable, Entry, Row
+from betahat.display.table import DisplayTable, Entry, Row
 from betahat.errors import BetahatError
 from betahat.notes import Note, option
 from betahat.questions.exploring.selection import Selected, column_names
@@ -306,12 +306,7 @@ def _layout(
 ) -> DisplayTable:
     compared, body = len(sizes) > 2, list[Row]()
     for variable in variables:
-        smd = variable.smd
-        last = (
-            [Entry("–") if math.isnan(smd) else Entry(f"{smd:.2f}".replace("inf", "∞"), (smd,))]
-            if smd is not None
-            else []
-        )
+        last = [] if (smd := variable.smd) is None else [Entry.of(f"{smd:.2f}", smd)]
         for label, cells in variable.lines(medians):
             body.append([Entry(label), *cells, *last])
             last = [Entry()] * compared
@@ -336,5 +331,4 @@ def _layout(
     ]
     if by and (ungrouped := 2 * sizes[OVERALL] - sum(sizes.values())):
         footnotes.append(f"Rows with no value of {by} ({ungrouped:,}) count only in {OVERALL}.")
-    alignments: list[Alignment] = ["right"] * (len(sizes) + compared)
-    return DisplayTable(head, [body], ["left", *alignments], footnotes)
+    return DisplayTable.of_rows(head, body, footnotes=footnotes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from betahat.errors import BetahatError, suggestion
@@ -155,10 +155,9 @@ class CoefficientRows:
 
 
 def _coefficients(fit: Fit, level: float, exponentiate: bool) -> dict[Key, FittedColumn]:
-    table = (
-        fit.reported.table(fit.design.names, level)[fit.listed] if level != fit.level else fit.table
-    )
-    lacking = list(_lacking(fit, table["estimate"], exponentiate))
+    table = fit.reported.table(fit.design.names, level)[fit.listed]
+    estimates = table["term", "estimate"].rows()
+    lacking = {name: _lacking(fit, value, name, exponentiate) for name, value in estimates}
     table = exponentiated(table) if exponentiate else table
     owners = {place: term for term in fit.design.terms for place in term.columns}
     found = {}
@@ -166,21 +165,17 @@ def _coefficients(fit: Fit, level: float, exponentiate: bool) -> dict[Key, Fitte
         name, term = values["term"], owners.get(place)
         parts = _parts(name, [node.label for node in term.variables] if term else [name])
         found[frozenset(parts)] = FittedColumn(
-            term.name if term else name, parts, values, lacking[place - fit.listed.start]
+            term.name if term else name, parts, values, lacking[name]
         )
     return found
 
 
-def _lacking(fit: Fit, estimates: Iterable[float], exponentiate: bool) -> Iterator[str]:
-    deviance = fit.deviance_tests
-    for place, estimate in enumerate(estimates, fit.listed.start):
-        if math.isinf(estimate):
-            yield "∞" if estimate > 0 else "0" if exponentiate else "−∞"
-        elif math.isnan(estimate):
-            infinite = deviance and deviance.free[place] and not fit.aliased
-            yield "not finite" if infinite else "aliased"
-        else:
-            yield ""
+def _lacking(fit: Fit, estimate: float, name: str, exponentiate: bool) -> str:
+    if math.isinf(estimate):
+        return "∞" if estimate > 0 else "0" if exponentiate else "−∞"
+    if not math.isnan(estimate):
+        return ""
+    return "not finite" if fit.infinite and name not in fit.aliased else "aliased"
 
 
 def _parts(name: str, variables: Sequence[str]) -> tuple[Piece, ...]:

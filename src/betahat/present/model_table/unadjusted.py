@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from betahat.errors import BetahatError, BetahatWarning
 from betahat.fit.fit import Fit
 from betahat.inference.marginal.axes import Predictors
-from betahat.present.coefficient_rows import CoefficientRows, MatchedRow
+from betahat.notes import Note
+from betahat.present.model_table.coefficients import CoefficientRows, MatchedRow
+
+UNADJUSTED = "Unadjusted"
 
 
 def one_predictor_fits(fit: Fit) -> list[Fit]:
@@ -43,3 +46,10 @@ def merged(
         if row.name != "Intercept"
     }
     return [row._replace(coefficients=[alone.get(row.name), *row.coefficients]) for row in rows]
+
+
+def unadjusted_note(singles: Sequence[Fit]) -> Note:
+    least, most = (f"{pick(fit.n for fit in singles):,}" for pick in (min, max))
+    count = least if least == most else f"{least} to {most}"
+    text = f"{UNADJUSTED}: each predictor in a model of its own, on {count} rows."
+    return Note("unadjusted", text)

@@ -1,0 +1,1 @@
+"""The parts of a table of several models: its rows, its foot, its footnotes and its layouts."""
