@@ -196,3 +196,14 @@ def test_the_interval_allows_for_the_choice_only_as_far_as_it_must(minimize):
 
     assert stretch(bh.lm("y ~ (a + b + c)^2", data), list("abc")) > 1.4
     assert 1 < stretch(bh.lm("I(y + 5 * a) ~ a", data), "a") < 1.1
+
+
+@pytest.mark.parametrize(("at", "days"), [({"day": "2020-01-11"}, 10), (None, 49.5)])
+def test_a_date_can_be_held(at, days):
+    rng, k = np.random.default_rng(0), np.arange(100)
+    x = rng.random(100)
+    data = {"x": x, "k": k, "y": 4 * x * (1 - x) + k / 50 + rng.normal(size=100) / 10}
+    data["day"] = np.datetime64("2020-01-01") + k
+    dated = bh.optimize(bh.lm("y ~ x + I(x^2) + day", data), over="x", at=at)
+    counted = bh.optimize(bh.lm("y ~ x + I(x^2) + k", data), over="x", at={"k": days})
+    assert (dated.value, *dated.interval) == pytest.approx((counted.value, *counted.interval))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _HEADINGS = {
     "Look, fit and predict": {
         "explore": ("questions:explore", "What is in this table?"),
-        "describe": ("describing:describe", "Who is in the study, group by group?"),
+        "describe": ("questions:describe", "Who is in the study, group by group?"),
         "fit": ("fitting:fit", "What are the estimates?"),
         "predict": ("fitting:predict", "What does a saved fit predict for new rows?"),
         "merge": ("fitting:merge", "What are the estimates with saved fits pooled, or rows added?"),

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from fractions import Fraction
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 import betahat as bh
+from betahat.cli.naming import named_numbers
 from betahat.cli.options import (
     AnyModel,
     At,
@@ -20,22 +19,6 @@ from betahat.cli.options import (
 )
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
-
-
-def named_numbers(pairs: Sequence[str]) -> dict[str, list[float]]:
-    """`NAME=NUMBER,NUMBER` arguments, cut at the last `=`. A number may be a fraction: `-1/3`."""
-    values = {}
-    for name, sign, given in (pair.rpartition("=") for pair in pairs):
-        try:
-            numbers = [float(Fraction(item)) for item in given.split(",")]
-        except (ValueError, ArithmeticError):
-            numbers = []
-        if not (name.strip() and numbers):
-            raise bh.BetahatError(
-                f"`{name}{sign}{given}` should be a name and numbers, such as a=1,-1/2."
-            )
-        values[name.strip()] = numbers
-    return values
 
 
 def importance(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -106,7 +105,7 @@ def predict(
     new = values if data is None else reading.open(data)
     options = {"level": level, "scale": scale, "keep": keep or list(values), "subset": subset}
     if penalty is not None:
-        if "at" not in inspect.signature(saved.predict).parameters:
+        if isinstance(saved, bh.Fit):
             raise BetahatError("--lambda is for a fit by `lasso` or `ridge`. Leave it out.")
         options["at"] = number_or_text(penalty)
     wanted = None if interval == "confidence" else interval

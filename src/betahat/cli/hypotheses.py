@@ -14,8 +14,7 @@ from betahat.cli.options import AnyModel, Words, assignments
 from betahat.cli.output import Output
 from betahat.cli.reading import Reading
 from betahat.errors import BetahatError
-from betahat.formula.syntax import quote_name
-from betahat.wording import listing
+from betahat.questions.two_groups import compare_by
 
 _LONGEST_PRINTOUT = 2**22
 
@@ -157,7 +156,7 @@ def compare(
         return out.show(bh.compare_groups(a, b, terms=terms, level=model.level))
     first = _fitted(reduced, data, means, model, reading)
     if by:
-        return out.show(_between_groups(first, by, terms, model))
+        return out.show(compare_by(first, by, model.subset, terms))
     source = first.require_rows("`compare`").source
     relative = str(full).lstrip().startswith((".", "~"))
     second = first.update(full) if relative else model.fit_to(str(full), source)
@@ -170,23 +169,6 @@ def _fitted(
     if means:
         raise BetahatError("--means is for printouts, which take no formula.")
     return model.fit(formula, data, reading)
-
-
-def _between_groups(fit: bh.Fit, by: str, terms: list[str] | None, model: AnyModel) -> bh.Test:
-    from betahat.design.prepare import prepare
-
-    source = fit.require_rows("--by").source
-    rows = prepare(fit.design.formula, source, subset=model.subset, groups=[by])
-    levels = rows.groups[by]
-    if len(levels) != 2:
-        raise BetahatError(
-            f"--by needs two groups, and `{by}` has {listing(levels.labels, most=5)}. "
-            "Choose two with --subset."
-        )
-    within = f"({rows.frame_spec.subset.code}) & " if rows.frame_spec.subset else ""
-    a, b = (fit.update(subset=f"{within}{quote_name(by)} == {v!r}") for v in levels.values)
-    result = bh.compare_groups(a, b, terms=terms, level=model.level)
-    return replace(result, title=f"{by}: {' against '.join(levels.labels)}\n{result.title}")
 
 
 def _stored(paths: list[str], means: list[str] | None, model: AnyModel) -> list[bh.Fit]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import betahat as bh
-from betahat.cli.experiments import named_numbers
+from betahat.cli.naming import named_numbers
 from betahat.cli.options import (
     AnyModel,
     At,

@@ -1,8 +1,9 @@
-"""The options that say what a reader calls the variables."""
+"""Options of the form `NAME=...` whose names may themselves hold an `=`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -21,3 +22,19 @@ def by_name(pairs: Sequence[str] | None) -> dict[str, str]:
         if "=" not in pair:
             raise BetahatError(f'`{pair}` should be a name and its label, such as "TV=TV budget".')
     return {name.strip(): text for name, _, text in (pair.rpartition("=") for pair in pairs or ())}
+
+
+def named_numbers(pairs: Sequence[str]) -> dict[str, list[float]]:
+    """`NAME=NUMBER,NUMBER` arguments, cut at the last `=`. A number may be a fraction: `-1/3`."""
+    values = {}
+    for name, sign, given in (pair.rpartition("=") for pair in pairs):
+        try:
+            numbers = [float(Fraction(item)) for item in given.split(",")]
+        except (ValueError, ArithmeticError):
+            numbers = []
+        if not (name.strip() and numbers):
+            raise BetahatError(
+                f"`{name}{sign}{given}` should be a name and numbers, such as a=1,-1/2."
+            )
+        values[name.strip()] = numbers
+    return values

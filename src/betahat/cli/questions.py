@@ -1,4 +1,4 @@
-"""The commands `explore`, `explain`, `what-if` and `optimize`."""
+"""The commands `explore`, `describe`, `explain`, `what-if` and `optimize`."""
 
 from __future__ import annotations
 
@@ -117,6 +117,36 @@ def explore(
     """
     source = reading.open(data)
     out.show(bh.explore(source, response=response, by=by, columns=columns, subset=subset))
+
+
+def describe(
+    data: DataPath,
+    /,
+    *,
+    by: Annotated[
+        str | None, Parameter(help="Give each group of this column its own column.")
+    ] = None,
+    columns: Annotated[Words, Parameter(help="Describe only these.")] = None,
+    median: Annotated[
+        Words, Parameter(help="Give these as medians. By default, the skewed ones.")
+    ] = None,
+    labels: Annotated[Words, Parameter(help='What to call them: `"age=Age (years)"`.')] = None,
+    units: VariableUnits = None,
+    subset: Subset = None,
+    out: Output = Output(),
+    reading: Reading = Reading(),
+) -> None:
+    """Make a paper's Table 1: means or medians, counts, missing values and group differences.
+
+    **Examples**
+
+    ```
+    betahat describe example:penguins --by sex
+    betahat describe example:penguins --by species -o table1.docx
+    ```
+    """
+    source, words = reading.open(data), {"labels": by_name(labels), "units": by_name(units)}
+    out.show(bh.describe(source, by=by, columns=columns, subset=subset, median=median, **words))
 
 
 def explain(

@@ -66,7 +66,10 @@ class _Sheet:
             max(max(len(cell.numbers) for cell in column), 1) for column in zip(*rows, strict=True)
         ]
         if self._row + len(rows) > MOST_ROWS or sum(spread) > MOST_COLUMNS:
-            raise too_large()
+            raise BetahatError(
+                f"A sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and this table "
+                "has more. Write it as .csv or .parquet."
+            )
         for place, group in enumerate(table.groups):
             for number, entries in enumerate(group):
                 look = {"bold": not place and bool(table.head), "top": int(not number)}
@@ -97,13 +100,6 @@ class _Sheet:
         if (width := min(width + 2, _WIDEST)) > self._widths.get(column, 0):
             self._widths[column] = width
             self._sheet.set_column(column, column, width)
-
-
-def too_large() -> BetahatError:
-    return BetahatError(
-        f"A sheet holds {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns, and this table has more. "
-        "Write it as .csv or .parquet."
-    )
 
 
 def _parts(entry: Entry, count: int) -> Iterator[tuple[str | float, str, int]]:

@@ -11,7 +11,7 @@ import polars as pl
 from scipy.optimize import brentq
 
 from betahat.arrays import Array
-from betahat.data.block import Block, Labels
+from betahat.data.block import Block
 from betahat.errors import BetahatError, check_choice, check_fraction
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
@@ -23,6 +23,7 @@ from betahat.inference.marginal.axes import Axis, Predictors, as_number
 from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.points import repeated
 from betahat.notes import Note, option
+from betahat.questions.typical import as_given
 from betahat.results import Titled
 from betahat.wording import amount, listing, p_clause, percent
 
@@ -68,10 +69,7 @@ class CalibrationCurve:
 
     def __call__(self, x: Array) -> Array:
         """The fit at x, and the lower and upper ends of its band."""
-        new: dict[str, Any] = {self.name: x, **self._extra}
-        for axis in self.held:
-            in_words = isinstance(axis.values, Labels) or self._predictors.kind(axis.name) == "date"
-            new[axis.name] = axis.labels[0] if in_words else np.asarray(axis.values)[0].item()
+        new = {self.name: x, **self._extra, **as_given(self.fit.design, self.held)}
         found = self.fit.predict(new, interval=self.interval, level=self.level, scale="model")
         return np.asarray(found.table.select(_BAND).to_numpy().T)
 

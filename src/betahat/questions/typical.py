@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.data.block import Labels
 from betahat.errors import BetahatError
+from betahat.formula.design import Design
 from betahat.inference.marginal.axes import Axis, Predictors, column_quantiles
 from betahat.notes import Advice
 
@@ -63,3 +66,13 @@ def rounded(known: Predictors, name: str, values: Array) -> Axis:
     whole_days = kind == "date" and sd >= 2
     values = np.round(values, 0 if whole_days else 1 - math.floor(math.log10(min(spreads))))
     return Axis.of_numbers(name, np.unique(np.clip(values, low, high)), kind)
+
+
+def as_given(design: Design, held: Iterable[Axis]) -> dict[str, Any]:
+    """Predictors that are each held at one value, as `predict` takes them."""
+    return {
+        axis.name: axis.labels[0]
+        if isinstance(axis.values, Labels) or design.kinds.get(axis.name) == "date"
+        else axis.values[0].item()
+        for axis in held
+    }

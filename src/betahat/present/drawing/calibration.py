@@ -5,10 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from betahat.diagnostics.fitted_cells import FittedCells, even_groups
-from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
-from betahat.notes import option
 from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import BLUE, GREY, Figure
 from betahat.questions.outcome import chance_of, event
@@ -40,7 +38,7 @@ def calibration(fit: Fit) -> Figure:
     limits = (0 if min(observed) >= 0 else -np.inf, 1 if chance else np.inf)
     ends = np.clip([expected - margin, expected + margin], *limits)
     axes.vlines(expected, *ends, color=GREY, alpha=0.35, linewidth=4)
-    axes.axline((expected[0],) * 2, slope=1, color=GREY, linewidth=0.9, linestyle="--")
+    canvas.diagonal(axes, expected[0])
     axes.plot(expected, observed, "o", color=BLUE, markersize=6)
     if chance:
         canvas.as_percent(axes.xaxis)
@@ -53,12 +51,6 @@ def calibration(fit: Fit) -> Figure:
 
 def roc(fit: Fit) -> Figure:
     """The share of events above each threshold of the prediction, against that of the others."""
-    if not chance_of(fit):
-        raise BetahatError(
-            'The plot "roc" is for a yes-or-no response. Fit one with '
-            + option("family", "binomial")
-            + "."
-        )
     false, true, area = FittedCells.of(fit, 'The plot "roc"').roc()
     caption = (
         f"The area under the curve is {area:.2f}: the chance that an event has a higher prediction "
@@ -67,7 +59,7 @@ def roc(fit: Fit) -> Figure:
     title = f"ROC curve for {event(fit)}"
     figure, (axes,) = canvas.panels(title, caption=caption, size=(5.5, 4.4))
     axes.plot(false, true, color=BLUE, linewidth=1.8)
-    axes.axline((0, 0), slope=1, color=GREY, linewidth=0.9, linestyle="--")
+    canvas.diagonal(axes)
     canvas.as_percent(axes.xaxis)
     canvas.as_percent(axes.yaxis)
     canvas.label(axes, "Non-events flagged (1 − specificity)", "Events flagged (sensitivity)")

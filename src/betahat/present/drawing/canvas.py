@@ -224,6 +224,11 @@ def rule(axes: Axes, *, x: float | None = None, y: float | None = None, **look: 
     return axes.axhline(y or 0, **look) if x is None else axes.axvline(x, **look)
 
 
+def diagonal(axes: Axes, through: float = 0) -> None:
+    """The reference line y = x. The view widens to hold the point that it is drawn `through`."""
+    axes.axline((through, through), slope=1, color=GREY, linewidth=0.9, linestyle="--")
+
+
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Put names down the side, at 0, 1, 2… from the top."""
     _figure(axes).row_names[axes] = names
@@ -304,3 +309,8 @@ def line_key(**look: Any) -> Line2D:
 def numbers(column: pl.Series) -> Array:
     """A table's column as floats, with NaN for a null."""
     return np.asarray(column.cast(float).to_numpy(), float)
+
+
+def with_intervals(table: pl.DataFrame) -> list[Array]:
+    """An estimate table's estimates, and the two ends of their intervals."""
+    return list(map(numbers, table["estimate", "conf_low", "conf_high"]))

@@ -30,7 +30,7 @@ from betahat.present.drawing.canvas import COLOURS, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.questions.outcome import chance_of
 from betahat.questions.typical import Typical
-from betahat.results import t_quantile
+from betahat.results import estimate_table
 from betahat.wording import percent
 
 _STEPS = 121
@@ -62,8 +62,7 @@ class Curve(NamedTuple):
             if not axis.levels:
                 axis = axis.take(np.linspace(0, axis.size - 1, _AVERAGED_STEPS, dtype=int).tolist())
         grid = ReferenceGrid(predictors, [axis], given, weights, whole_sample=True)
-        table = mean_table(grid, on, axis.labels, level)
-        mean, low, high = map(canvas.numbers, table["estimate", "conf_low", "conf_high"])
+        mean, low, high = canvas.with_intervals(mean_table(grid, on, axis.labels, level))
         return cls(axis, mean, (low, high), grid)
 
     @property
@@ -78,9 +77,11 @@ class Curve(NamedTuple):
         return self.grid.fit.combine(self.grid.rows())
 
     def prediction_band(self, link: Link, variance: Array | float, level: float) -> Any:
+        """For one new observation, whose error has this `variance`."""
         eta = self.linear
-        margin = t_quantile(level, eta.df) * np.sqrt(eta.std_error**2 + variance)
-        return link.inverse(eta.estimate - margin), link.inverse(eta.estimate + margin)
+        errors = np.sqrt(eta.std_error**2 + variance)
+        table = estimate_table(self.axis.labels, eta.estimate, errors, eta.df, level)
+        return tuple(map(link.inverse, canvas.with_intervals(table)[1:]))
 
 
 def _over_rows(predictors: Predictors, on: MeanScale, weights: str) -> bool:

@@ -14,7 +14,7 @@ from betahat.arrays import Array, Mask
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, suggestion
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, Terms, numbers
+from betahat.present.drawing.canvas import BLUE, GREY, RED, Figure, Terms
 from betahat.wording import number, percent
 
 if TYPE_CHECKING:
@@ -76,8 +76,7 @@ def dots(
     """
     names, cut = canvas.first_few(names, "rows", MOST_ROWS)
     figure, axes = rows_of(title, names, caption + cut)
-    columns = ("estimate", "conf_low", "conf_high")
-    estimate, low, high = (numbers(table[column])[:MOST_ROWS] for column in columns)
+    estimate, low, high = canvas.with_intervals(table.head(MOST_ROWS))
     places = np.arange(len(names))
     texts = [
         _in_figures(*row) if row[0] or not ratios else "0, with no interval"
@@ -133,10 +132,10 @@ def bars(
     return figure, axes
 
 
-def confidence(result: Result) -> str:
+def confidence(result: Result, marks: str = "Lines") -> str:
     """The caption for a result's intervals."""
     level = getattr(result, "level", None)
-    return f"Lines are {percent(level) + ' ' if level else ''}confidence intervals."
+    return f"{marks} are {percent(level) + ' ' if level else ''}confidence intervals."
 
 
 def heading(result: Result) -> str:
@@ -192,8 +191,9 @@ def models(result: SideBySide, *, terms: Terms = None) -> Figure:
         dodge = 0.7 * (place - (len(shown) - 1) / 2) / len(shown)
         y = [names.index(term) + dodge for term in own["term"]]
         look = canvas.series(place, marker=True)
-        axes.hlines(y, numbers(own["conf_low"]), numbers(own["conf_high"]), color=look["color"])
-        entries.append((axes.plot(numbers(own["estimate"]), y, linestyle="", **look)[0], model))
+        estimate, low, high = canvas.with_intervals(own)
+        axes.hlines(y, low, high, color=look["color"])
+        entries.append((axes.plot(estimate, y, linestyle="", **look)[0], model))
     canvas.rule(axes, x=int(result.exponentiated))
     if result.exponentiated:
         canvas.log_x(axes)

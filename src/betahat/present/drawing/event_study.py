@@ -9,7 +9,7 @@ import numpy as np
 from betahat.errors import BetahatError, check_fraction
 from betahat.inference.differences import event_studies
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import BLUE, GREY, Figure, numbers
+from betahat.present.drawing.canvas import BLUE, GREY, Figure
 from betahat.wording import percent
 
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ def event_study(fit: Fit, *, level: float | None = None) -> Figure:
             "y ~ treated:C(year, ref=1985) | unit + year."
         )
     level = check_fraction("level", fit.level if level is None else level)
-    table, start = study.table(level), study.periods[study.reference]
+    estimate, low, high = canvas.with_intervals(study.table(level))
+    start = study.periods[study.reference]
     who = f"rows where {study.treated.on}" if study.treated else "the treated rows"
     caption = (
         f"The gap between {who.replace('`', '')} and the rest, relative to {start}. Lines are "
@@ -38,10 +39,8 @@ def event_study(fit: Fit, *, level: float | None = None) -> Figure:
     places = np.delete(every, study.reference)
     canvas.rule(axes, y=0)
     axes.axvline(study.reference + 0.5, color=GREY, linewidth=0.8, linestyle=":")
-    axes.vlines(
-        places, numbers(table["conf_low"]), numbers(table["conf_high"]), BLUE, linewidth=1.8
-    )
-    axes.plot(places, numbers(table["estimate"]), "o", color=BLUE, markersize=5.5)
+    axes.vlines(places, low, high, BLUE, linewidth=1.8)
+    axes.plot(places, estimate, "o", color=BLUE, markersize=5.5)
     axes.plot(study.reference, 0, "o", color=GREY, markerfacecolor="white", markersize=5.5)
     step = -(-len(every) // _MOST_TICKS)
     ticks = every[study.reference % step :: step]

@@ -47,16 +47,13 @@ def joined_means(result: Marginal) -> Figure:
     if len(names := cell_labels(lines, named=False)) > 2 * len(COLOURS):
         raise BetahatError(f"`{lines[0].name}` has too many levels for a line each. Name it first.")
     titles, cut = canvas.first_few(cell_labels(rest, named=True), "panels")
-    caption = confidence(result).replace("Lines", "Bars")
+    caption = confidence(result, "Bars")
     caption += " Without an interaction, the lines are parallel on the model's scale." * bool(lines)
     conditions = result.title.split("\n")[1]
     caption += f" {conditions}." if conditions.startswith("A") else ""
     title = f"{result.response} by {listing((a.name for a in result.axes), quote='')}"
     figure, panels = canvas.panels(title, len(titles), caption=caption + cut, sharey=True)
-    columns = (
-        numbers(result.table["estimate"]),
-        *map(numbers, result.table["conf_low", "conf_high"]),
-    )
+    columns = canvas.with_intervals(result.table)
     cells = np.stack([column.reshape(-1, len(names), across.size) for column in columns], axis=2)
     for axes, words, own in zip(panels, titles, cells, strict=False):
         drawn = []
@@ -96,7 +93,7 @@ def power_curve(result: Power) -> Figure:
 def calibration(result: Calibration) -> Figure:
     """The fit and its band, with each response read across to the predictor."""
     curve, table = result.curve, result.table
-    estimate, low, high = map(numbers, table["estimate", "conf_low", "conf_high"])
+    estimate, low, high = canvas.with_intervals(table)
     ends = np.r_[curve.range, estimate, low, high]
     ends = ends[np.isfinite(ends)]
     x = np.linspace(max(ends.min(), curve.x[0]), min(ends.max(), curve.x[-1]), 200)

@@ -17,7 +17,7 @@ from betahat.present.drawing import canvas
 from betahat.present.drawing.canvas import BLUE, GREY, INK, Figure, Terms, numbers
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.present.drawing.residuals import OrderStatistics
-from betahat.results import t_quantile
+from betahat.results import estimate_table
 
 _MOST_NAMED, _MOST_DRAWN = 30, 400
 
@@ -31,9 +31,8 @@ def lines(fit: Fit, *, terms: Terms = None, group: str | None = None) -> Figure:
     chosen = np.unique(np.linspace(0, count - 1, canvas.MOST_PANELS).round().astype(int))
 
     def measure(batch: Batch) -> Array:
-        y, codes = rows.response(batch), factor.codes(batch)
-        population = y + batch.matrix.dot(fit.solution.theta)
-        columns = codes, batch.column(name), y, population, fit.linear_predictor(rows, batch)
+        y, codes, own = rows.response(batch), factor.codes(batch), fit.linear_predictor(rows, batch)
+        columns = codes, batch.column(name), y, own - fit.added_effects(batch), own
         return np.array(columns, float)[:, np.isin(codes, chosen)]
 
     found = rows.gather(measure)
@@ -92,10 +91,10 @@ def effects(result: EffectsByGroup, *, level: float = 0.95) -> Figure:
         part = part.sort(pl.col("estimate"), descending=True)[ranks]
         estimate, places = numbers(part["estimate"]), np.arange(len(part))
         if bounded:
-            margin = t_quantile(level, np.inf) * numbers(part["std_error"])
-            axes.hlines(
-                places, estimate - margin, estimate + margin, color=(BLUE, 0.6), linewidth=1
-            )
+            errors = numbers(part["std_error"])
+            table = estimate_table(part["level"].to_list(), estimate, errors, np.inf, level)
+            _, low, high = canvas.with_intervals(table)
+            axes.hlines(places, low, high, color=(BLUE, 0.6), linewidth=1)
         axes.plot(estimate, places, "o", color=BLUE, markersize=3.5)
         canvas.rule(axes, x=0)
         if len(part) <= _MOST_NAMED:
@@ -108,13 +107,10 @@ def effects(result: EffectsByGroup, *, level: float = 0.95) -> Figure:
 
 def residuals(fit: Fit) -> Figure:
     """The standardised residuals within groups, against the fitted values and normal scores."""
-    rows, standardized = (
-        fit.require_rows("This plot"),
-        require(fit.multilevel, "This plot").standardized,
-    )
+    rows, multilevel = fit.require_rows("This plot"), require(fit.multilevel, "This plot")
 
     def measure(batch: Batch) -> tuple[Cloud, OrderStatistics]:
-        scaled = standardized(batch)
+        scaled = multilevel.standardized(batch)
         cloud = Cloud(fit.linear_predictor(rows, batch), scaled)
         return cloud, OrderStatistics.of(scaled, lots(batch.positions(), 0))
 
@@ -127,6 +123,6 @@ def residuals(fit: Fit) -> Figure:
     canvas.rule(left, y=0)
     canvas.label(left, "Fitted value", "Standardised residual")
     right.plot(*ordered.points(), "o", color=BLUE, markersize=3, alpha=0.7)
-    right.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=0.9)
+    canvas.diagonal(right)
     canvas.label(right, "Normal score", "Standardised residual")
     return figure

@@ -122,7 +122,7 @@ def coefficients(result: QuantileFits, *, terms: Terms = None) -> Figure:
     figure, panels = canvas.panels(title, len(places), caption=caption + cut)
     for axes, place in zip(panels, places, strict=True):
         table = result.table.filter(pl.col("term") == names[place])
-        estimate, low, high = (numbers(table[c]) for c in ("estimate", "conf_low", "conf_high"))
+        estimate, low, high = canvas.with_intervals(table)
         axes.fill_between(taus, low, high, color=BLUE, alpha=0.2, linewidth=0)
         axes.plot(taus, estimate, "o-", color=BLUE, markersize=4)
         bottom, top = axes.get_ylim()

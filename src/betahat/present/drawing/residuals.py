@@ -18,7 +18,7 @@ from betahat.errors import BetahatError, check_count
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.present.drawing import canvas
-from betahat.present.drawing.canvas import BLUE, GREY, INK, RED, Figure, Terms
+from betahat.present.drawing.canvas import BLUE, INK, RED, Figure, Terms
 from betahat.present.drawing.cloud import Cloud, shading
 from betahat.present.drawing.effects import drawn_scale
 from betahat.present.drawing.estimates import places_of
@@ -146,7 +146,7 @@ def _transformed(fit: Fit) -> str:
 
 def _quantiles(axes: Axes, order: OrderStatistics) -> None:
     axes.scatter(*order.points(), 10, BLUE, alpha=0.7, linewidths=0, zorder=2)
-    axes.axline((0, 0), slope=1, color=GREY, linewidth=0.9, linestyle="--")
+    canvas.diagonal(axes)
 
 
 def _cooks_contours(axes: Axes, rank: int) -> None:

@@ -155,7 +155,9 @@ class CoefficientRows:
 
 
 def _coefficients(fit: Fit, level: float, exponentiate: bool) -> dict[Key, FittedColumn]:
-    table = fit.reported.table(fit.design.names, level)[fit.listed]
+    table = fit.table
+    if level != fit.level:
+        table = fit.reported.table(fit.design.names, level)[fit.listed]
     estimates = table["term", "estimate"].rows()
     lacking = {name: _lacking(fit, value, name, exponentiate) for name, value in estimates}
     table = exponentiated(table) if exponentiate else table
@@ -175,7 +177,8 @@ def _lacking(fit: Fit, estimate: float, name: str, exponentiate: bool) -> str:
         return "∞" if estimate > 0 else "0" if exponentiate else "−∞"
     if not math.isnan(estimate):
         return ""
-    return "not finite" if fit.infinite and name not in fit.aliased else "aliased"
+    # With nothing aliased, only separation can leave a coefficient without a value.
+    return "not finite" if fit.infinite and (name in fit.infinite or not fit.aliased) else "aliased"
 
 
 def _parts(name: str, variables: Sequence[str]) -> tuple[Piece, ...]:

@@ -34,14 +34,15 @@ MOST_UNLISTED = 8
 
 def measures(fits: Sequence[Fit], names: str | Sequence[str] | None) -> dict[str, list[float]]:
     """Each fit's value of the statistics named, or of the usual ones; NaN where it has none."""
-    known = [{**fit.statistics, "n": fit.n} for fit in fits]
+
+    def of_each(name: str) -> list[float]:
+        return [fit.n if name == "n" else float(fit.statistics.get(name, math.nan)) for fit in fits]
+
     if names is None:
         usual = ["n", *_USUAL, *["aic"] * any(fit.deviance_tests for fit in fits)]
-        names = [n for n in usual if any(math.isfinite(own.get(n, math.nan)) for own in known)]
+        names = [name for name in usual if any(map(math.isfinite, of_each(name)))]
     wanted = (check_choice("statistics", name, _STATISTICS) for name in as_names(names))
-    return {
-        n: [(int if n == "n" else float)(own.get(n, math.nan)) for own in known] for n in wanted
-    }
+    return {name: of_each(name) for name in wanted}
 
 
 def foot_rows(

@@ -22,7 +22,7 @@ from betahat.display.table import DisplayTable, Entry, Row
 from betahat.errors import BetahatError
 from betahat.notes import Note, option
 from betahat.questions.exploring.selection import Selected, column_names
-from betahat.questions.exploring.summaries import ColumnSummary, summarize
+from betahat.questions.exploring.summaries import ColumnSummary, group_levels, summarize
 from betahat.questions.vocabulary import ByName, Vocabulary
 from betahat.results import Result
 from betahat.wording import counted, listing, number
@@ -109,7 +109,7 @@ def describe(
         raise BetahatError("No rows meet the condition." if subset else "The table has no rows.")
     sizes, notes = {OVERALL: total}, [*source.notes, *rows.unread]
     if by:
-        levels = _groups(by, summaries[OVERALL][by])
+        levels = group_levels(by, summaries[OVERALL][by], MOST_GROUPS)
         for place, label in enumerate(levels.labels):
             label = f"{by} = {label}" if label == OVERALL else label
             summaries[label] = _summaries(rows, _within(rows, by, levels, place))
@@ -154,15 +154,6 @@ def _within(rows: Selected, by: str, levels: Levels, place: int) -> Callable[[An
         return Block(block.start, len(own), {name: block.columns[name][own] for name in rows.names})
 
     return lambda measure: rows.reduce(lambda block: measure(part(block)))
-
-
-def _groups(by: str, found: ColumnSummary) -> Levels:
-    if found.levels is None or not 0 < len(found.levels) <= MOST_GROUPS:
-        raise BetahatError(
-            option("by") + f" needs from 1 to {MOST_GROUPS} groups, unlike `{by}`. "
-            "Choose another column."
-        )
-    return found.levels
 
 
 def _too_many(kind: Kind, found: ColumnSummary) -> bool:

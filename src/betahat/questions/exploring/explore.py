@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any
@@ -21,7 +21,12 @@ from betahat.notes import Note
 from betahat.questions.exploring.anomalies import anomalies, high_correlations
 from betahat.questions.exploring.correlations import Grouping, measure_associations
 from betahat.questions.exploring.selection import Selected, column_names
-from betahat.questions.exploring.summaries import MOST_DISTINCT, ColumnSummary, summarize
+from betahat.questions.exploring.summaries import (
+    MOST_DISTINCT,
+    ColumnSummary,
+    group_levels,
+    summarize,
+)
 from betahat.questions.headings import unused
 from betahat.results import Result
 from betahat.wording import counted
@@ -111,7 +116,8 @@ def explore(
     summaries: dict[str, ColumnSummary] = dict(zip(kinds, found, strict=True))
     means = {name: p.moments.mean for name, p in summaries.items() if p.moments and p.moments.n}
     means.pop(ROW_NAMES, None)
-    associations = measure_associations(rows.reduce, means, _groups(by, summaries), seed)
+    groups = None if by is None else Grouping(by, group_levels(by, summaries[by], MOST_GROUPS))
+    associations = measure_associations(rows.reduce, means, groups, seed)
     numeric, pairs = list(means), dict(zip(means, associations.correlations, strict=True))
 
     table = pl.DataFrame([_row(name, kinds[name], summaries[name], n) for name in kinds], _SCHEMA)
@@ -144,16 +150,6 @@ def _count_rows(names: Sequence[str]) -> Passes[tuple[int, int]]:
         return block.size, block.size - int(gaps.sum())
 
     return (yield measure)
-
-
-def _groups(by: str | None, summaries: Mapping[str, ColumnSummary]) -> Grouping | None:
-    if by is None:
-        return None
-    if (levels := summaries[by].levels) is None or not 0 < len(levels) <= MOST_GROUPS:
-        raise BetahatError(
-            f"`by` needs from 1 to {MOST_GROUPS} groups, unlike `{by}`. Choose another column."
-        )
-    return Grouping(by, levels)
 
 
 _STATISTICS = ("mean", "sd", "min", "q1", "median", "q3", "max")

@@ -14,6 +14,8 @@ from betahat.arrays import Array, Indices
 from betahat.data.block import Block, Kind, Labels, Values, is_missing
 from betahat.data.levels import Levels, Tally
 from betahat.data.summaries import Moments, Passes, moments, quantiles, together
+from betahat.errors import BetahatError
+from betahat.notes import option
 
 # Past this many distinct values, a column's are no longer counted.
 MOST_DISTINCT = 10_000
@@ -131,3 +133,12 @@ def summarize(name: str, kind: Kind) -> Passes[ColumnSummary]:
     return ColumnSummary(
         counts.n, levels, counts.whole, like_id, summary, quartiles, counts.extremes
     )
+
+
+def group_levels(by: str, found: ColumnSummary, most: int) -> Levels:
+    """The groups of the column `by`, or an error if it has none or too many."""
+    if found.levels is None or not 0 < len(found.levels) <= most:
+        raise BetahatError(
+            option("by") + f" needs from 1 to {most} groups, unlike `{by}`. Choose another column."
+        )
+    return found.levels

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.block import Block, Labels, Values
+from betahat.data.block import Block, Values
 from betahat.data.table import Table
 from betahat.design.batch import make_batch
 from betahat.design.lagged import Steady
@@ -23,6 +23,7 @@ from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.points import with_columns
 from betahat.linalg.matrix import Matrix
 from betahat.notes import option
+from betahat.questions.typical import as_given
 
 _MOST_CELLS = 2**21
 
@@ -78,10 +79,7 @@ class ObjectiveFunction:
 
     def row(self, point: Array) -> dict[str, Any]:
         """A point with the held values, as `predict` takes it."""
-        held = {
-            name: axis.labels[0] if isinstance(axis.values, Labels) else axis.values[0].item()
-            for name, axis in self._held.items()
-        }
+        held = as_given(self._fit.design, self._held.values())
         return dict(zip(self._over, point.tolist(), strict=True)) | held
 
     def _block(self, points: Array) -> Block:
