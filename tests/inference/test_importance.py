@@ -66,6 +66,14 @@ def test_standardised_estimates_are_those_of_scaled_variables(terms):
     assert_allclose(found[:, 1:], bh.lm(f"scale(y) ~ {scaled}", DATA, cov="HC3").table[:, 1:], 1e-7)
 
 
+@pytest.mark.parametrize("truth", ["I(!(b > 0))", "lag(I(b > 0))", "is.na(lag(b, 9))"])
+def test_truth_values_are_not_standardised_however_they_are_written(truth):
+    fit = bh.lm(f"y ~ lag(a) + {truth}", DATA.with_row_index("t"), time="t")
+    sd = DATA["y"].filter(~np.isnan(fit.fitted)).std()
+    found = bh.intervals(fit, standardize=True).table["estimate"][-1]
+    assert found == pytest.approx(fit.table["estimate"][-1] / sd)
+
+
 def test_a_glm_standardises_only_its_predictors():
     fit, scaled = (bh.glm(f"I(y > 0) ~ {x}", DATA, family="binomial") for x in ("b", "scale(b)"))
     assert_allclose(bh.intervals(fit, standardize=True).table[:, 1:], scaled.table[1:, 1:], 1e-6)

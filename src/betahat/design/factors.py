@@ -70,7 +70,7 @@ def _count(
     tallies, row_counts = yield partial(_tally, frame_spec, wanted)
     row_counts.check_some_used()
     return {
-        node.code: tally.levels(node.label, _kind(node, kinds))
+        node.code: tally.levels(node.label, functions.kind_of(node, kinds))
         for node, tally in zip(wanted, tallies, strict=True)
     }
 
@@ -83,20 +83,6 @@ def _tally(
         if getattr(frame.values[node.code], "ndim", 1) > 1:
             raise node.span.error("A factor must be made from one column.")
     return [Tally.of(frame.values[node.code], frame.copies) for node in wanted], frame.row_counts
-
-
-def _kind(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
-    inner = variable.bare()
-    inner = functions.arguments(inner)["x"].bare() if inner.is_call(*functions.FACTORS) else inner
-    if inner.is_call("lag", "lead"):
-        return _kind(functions.arguments(inner)["x"], kinds)
-    if inner.form == "name":
-        return kinds[inner.value]
-    logical = inner.is_call("is.na") or {inner.value, *inner.marks} & _LOGICAL_MARKS
-    return "boolean" if logical else "number"
-
-
-_LOGICAL_MARKS = {"==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "%in%"}
 
 
 def united_levels(variable: Node, each: Sequence[Levels]) -> Levels:

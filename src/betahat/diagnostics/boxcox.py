@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.polynomial import Chebyshev
 from scipy import special
 
 from betahat.arrays import Array
+from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
@@ -137,31 +138,6 @@ def scaled_powers(logs: Array, powers: Array) -> Array:
     return exponents
 
 
-class _Logs(NamedTuple):
-    """What a pass finds of log y. These add over blocks.
-
-    Attributes:
-        first: The first row, counted from 1, whose y is not positive.
-        lowest: The least y.
-    """
-
-    total: float
-    lowest: float
-    highest: float
-    faults: int
-    first: float
-
-    @classmethod
-    def of(cls, y: Array, batch: Batch) -> _Logs:
-        rows = batch.origins()[y <= 0] + 1.0
-        total, extremes = np.log(y[y > 0]).sum(), (y.min(initial=np.inf), y.max(initial=-np.inf))
-        return cls(total, *extremes, len(rows), rows.min(initial=np.inf))
-
-    def __add__(self, other: Any) -> _Logs:  # type: ignore[override]
-        merges: list[Callable[..., Any]] = [sum, min, max, sum, min]
-        return _Logs(*(merge(pair) for merge, *pair in zip(merges, self, other, strict=True)))
-
-
 class _Profile(NamedTuple):
     """The residual sum of squares of each power of y over its geometric mean.
 
@@ -191,23 +167,27 @@ class _Profile(NamedTuple):
                 f"`{name}` never varies" if fit.constant_response else "too few rows are left over"
             )
             raise BetahatError(f"No power can be chosen: {why}. Use more rows or fewer terms.")
-        logs = rows.reduce(lambda batch: _Logs.of(rows.response(batch), batch))
+
+        def measure(batch: Batch) -> tuple[Moments, Moments, float]:
+            y = rows.response(batch)
+            return Moments(y), Moments(batch.origins()[y <= 0] + 1.0), np.log(y[y > 0]).sum()
+
+        values, faults, sum_of_logs = rows.reduce(measure)
         response = rows.frame_spec.numeric[0]
-        if logs.faults:
-            added = amount(1 + math.ceil(-logs.lowest))
+        if faults.n:
+            added = amount(1 + math.ceil(-values.low))
             remedy = f"Add a constant, as in I({response.bare().code} + {added}); for counts, use "
             remedy += Advice('`glm` with family="poisson"', "--family poisson") + "."
             if not fit.link.linear:
                 remedy = f"It is transformed already: give a fit of `{fit.link.name}` itself."
             raise BetahatError(
                 f"A power needs a positive response, and `{name}` is zero or negative in "
-                f"{counted(logs.faults, 'row')} (the first is row {logs.first:.0f}). " + remedy
+                f"{counted(int(faults.n), 'row')} (the first is row {faults.low:.0f}). " + remedy
             )
-        span = math.log(logs.highest / logs.lowest)
-        return cls(fit, rows, response, logs.total / fit.n, span)
+        return cls(fit, rows, response, sum_of_logs / fit.n, math.log(values.high / values.low))
 
     def rss(self, powers: Array) -> Array:
-        """Two passes: one for the coefficients, and one for the residuals."""
+        """Each power's RSS, from one pass for the coefficients and one for the residuals."""
         rows, basis = self.rows, self.fit.solution.basis
         # Without a constant to absorb it, the −1 in y^λ − 1 depends on the unit.
         origin = scaled_powers(np.array([-self.centre]), powers) * (self.fit.constant is None)

@@ -54,7 +54,7 @@ class FittedCells(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, purpose: str) -> FittedCells:
-        """Two passes."""
+        """Sum the cells in two passes: one for their `scale`, and one for the sums."""
         variance, rows = require(fit.distribution, purpose).variance, fit.require_rows(purpose)
 
         def moments(batch: Batch) -> Moments:

@@ -42,7 +42,10 @@ _SEPARATION = Check("separation", "Is every estimate finite?", "Infinite estimat
 
 
 class GeneralizedChecks:
-    """Five passes over the rows, and a refit under each other link only if the link fails."""
+    """The checks of a fit that offers a `distribution`.
+
+    They take five passes over the rows, and a refit under each other link only if the link fails.
+    """
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self._rows = fit, fit.require_rows("`check`")

@@ -111,7 +111,8 @@ def influence(
             columns |= zip(names, changes(whitened, measures), strict=True)
         table, positions = batch.table(columns), batch.positions()
         worst = positions[_largest(measures.cooks_d)]
-        shown = table[worst - batch.block.start].insert_column(0, pl.Series(label, worst + 1))
+        places = pl.Series((worst - batch.block.start).astype(np.uint32))  # spares Polars a cast
+        shown = table[places].insert_column(0, pl.Series(label, worst + 1))
         return table, shown, (positions[measures.leverage == 1] + 1).tolist()
 
     candidates: list[pl.DataFrame] = []

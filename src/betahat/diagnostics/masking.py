@@ -1,6 +1,7 @@
 """Outliers that mask one another, found by comparing least squares with a resistant fit.
 
-Leaving out one row at a time misses them: the others still hold the fit there, and inflate σ.
+Leaving out one row at a time misses them: the others still hold the fit there, and inflate σ. They
+often fail no other check either, so the search is always made.
 """
 
 from __future__ import annotations
@@ -67,7 +68,10 @@ def masked_outliers(block: Matrix, shift: Shift) -> Masked | None:
 
 
 def _least_move(k: int) -> float:
-    """In standard errors. Under long but harmless tails, the fits differ by about 0.6 of one."""
+    """The least move that counts among k coefficients, in standard errors.
+
+    Under long but harmless tails, the two fits differ by about 0.6 of a standard error.
+    """
     return float(-0.6 * special.ndtri(0.005 / k))
 
 

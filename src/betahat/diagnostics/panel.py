@@ -73,7 +73,7 @@ def _clustering(fit: Fit, name: str) -> Diagnosis:
 
 
 def _staggered(fit: Fit, rows: Rows, effects: Sequence[EffectLevels]) -> Iterator[Diagnosis]:
-    """For each column of zeros and ones that, once on, stays on, and starts at several times."""
+    """A finding for each treatment of zeros and ones that stays on, and starts at several times."""
     pairs = [(unit, time) for unit, time in permutations(effects, 2) if time.width == 1]
     if not pairs:
         return

@@ -101,7 +101,7 @@ class SampledRows(NamedTuple):
 
 
 class ResidualSums(NamedTuple):
-    """What adds over blocks. Here e is a whitened residual over its root mean square; u = e² − 1.
+    """Sums over the rows. Here e is a whitened residual over its root mean square; u = e² − 1.
 
     Attributes:
         moments: The products of the unweighted [X y] with u and with a column of ones.

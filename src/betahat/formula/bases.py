@@ -42,8 +42,8 @@ def natural_spline(x: Array, knots: tuple[float, ...]) -> Array:
 class _Piecewise(NamedTuple):
     """Functions that are polynomials in u = (x − origin)/unit between the `breaks`.
 
-    SciPy's `BSpline` gives the same values, and the tests compare the two. But it takes twice as
-    long to evaluate, and importing it would double the time of a command that has a spline.
+    This is SciPy's `PPoly`, and the tests compare its values with `BSpline`'s. Neither is quicker,
+    and importing `scipy.interpolate` would add about a third to a command that has a spline.
 
     Attributes:
         coefficients: By power, function and piece.

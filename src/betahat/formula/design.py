@@ -219,7 +219,7 @@ def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTe
                 rest = [holders.get(other.code, set()) for other in term if other is not variable]
                 margin = not rest or bool(set.intersection(*rest))
                 # Absorbed effects may hold the margin, and `ref=` says that they do.
-                margin |= bool(formula.absorbed) and _has_reference(variable)
+                margin |= bool(formula.absorbed) and functions.has_reference(variable)
                 skips.append(int(spanned and margin))
                 widths.append(len(levels[variable.code]) - skips[-1])
                 spanned = True
@@ -232,10 +232,6 @@ def _code_terms(formula: Formula, levels: Mapping[str, Levels]) -> tuple[CodedTe
         terms.append(CodedTerm(term_name(term), term, tuple(skips), tuple(widths), columns))
         start = columns.stop
     return tuple(terms)
-
-
-def _has_reference(variable: Node) -> bool:
-    return variable.is_call(*functions.FACTORS) and "ref" in functions.arguments(variable)
 
 
 @lru_cache(maxsize=64)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 
+from betahat.data.block import Kind
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.syntax import PI, Node
 from betahat.wording import listing
@@ -54,6 +55,7 @@ MOMENTS = ("mean", "sd", "center", "scale")
 SPLINES = ("ns", "bs")
 LAGS = ("lag", "lead", "diff")
 
+_LOGICAL_MARKS = {*COMPARISONS, "&", "|", "!", "%in%"}
 _CONSTANTS = {"TRUE": 1.0, "FALSE": 0.0, PI: np.pi}
 
 # Each function's parameters in order, and how many of them are required.
@@ -137,6 +139,22 @@ def unwrapped(node: Node) -> Node:
     """The node without enclosing brackets, `I()` or `factor()`."""
     bare = node.bare()
     return unwrapped(arguments(bare)["x"]) if bare.is_call(*FACTORS) else bare
+
+
+def has_reference(variable: Node) -> bool:
+    """Whether it is a call of `factor` with a `ref=`."""
+    return variable.is_call(*FACTORS) and "ref" in arguments(variable)
+
+
+def kind_of(variable: Node, kinds: Mapping[str, Kind]) -> Kind:
+    """What a variable's values are, given what each column holds."""
+    inner = unwrapped(variable)
+    if inner.is_call("lag", "lead"):
+        return kind_of(arguments(inner)["x"], kinds)
+    if inner.form == "name":
+        return kinds[inner.value]
+    logical = inner.is_call("is.na") or {inner.value, *inner.marks} & _LOGICAL_MARKS
+    return "boolean" if logical else "number"
 
 
 def comparisons(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -65,7 +65,7 @@ def _groupings(node: Node) -> list[Grouping]:
 
 
 def _column(node: Node) -> str:
-    inner = functions.arguments(node)["x"] if node.is_call(*functions.FACTORS) else node
+    inner = functions.unwrapped(node)
     if inner.form != "name":
         raise node.span.error("The groups must be a column. Add these values to the table as one.")
     return inner.value

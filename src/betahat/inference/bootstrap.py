@@ -9,6 +9,7 @@ from itertools import compress
 import numpy as np
 
 from betahat.arrays import Array, frozen
+from betahat.data.parallel import single_threaded_blas
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.fit.fit import Fit, check_fit
 from betahat.inference.resampling.intervals import bootstrap_table
@@ -83,7 +84,8 @@ def bootstrap(
     names = fit.design.names
     if reps * len(names) > _MOST_DRAWS:
         raise BetahatError(f"`reps` can be at most {_MOST_DRAWS // len(names):,} for this model.")
-    with fit.require_rows("`bootstrap`").between_passes():
+    # Once woken, the threads of BLAS would spin and take cores from the replicates.
+    with single_threaded_blas():
         plan = Plan.of(fit, method, interval, level)
         studentize = plan.interval == "studentized" and not plan.restricted
         replicates = plan.scheme.replicate(reps, seed, studentize)

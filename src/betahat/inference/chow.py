@@ -23,7 +23,7 @@ from betahat.formula.syntax import UNNAMED, Node
 from betahat.inference import wald
 from betahat.inference.names import Names
 from betahat.notes import Note, option
-from betahat.results import Test, f_test
+from betahat.results import Test
 from betahat.wording import listing, number
 
 _UNEQUAL = 0.01
@@ -78,14 +78,13 @@ def compare_groups(
     tested = [names[place] for place in places]
     table = differences(rows[:, :-1]).table(tested, level)
     joint = differences(wald.recentred(fit_a, rows)[:, :-1])
-    statistic, df_denom = wald.wald(covariance, wald.Departure.of(joint.loadings, joint.estimate))
     if covariance.classical:
         notes += _unequal_variances(fit_a, fit_b)
     title = (
         f"Hypothesis: the two groups share {listing(tested, quote='', most=6)}\n"
         f"Estimates are the first group's minus the second's, with {how}"
     )
-    return f_test(title, statistic, len(places), df_denom, notes=tuple(notes), estimates=table)
+    return wald.joint_test(title, joint, notes=tuple(notes), estimates=table)
 
 
 def _matching(a: Fit, b: Fit, places: list[int], every: bool) -> Array:

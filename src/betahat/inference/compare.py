@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.errors import BetahatError, without_warnings
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
-from betahat.fit.likelihood import same_restriction
-from betahat.formula import functions
+from betahat.fit.likelihood import nested_errors, same_restriction
 from betahat.formula.syntax import Node
 from betahat.inference import wald
 from betahat.inference.deviance import by_deviance
 from betahat.inference.names import Names
-from betahat.inference.nesting import DifferentRowsError, embedding
+from betahat.inference.nesting import DifferentRowsError, embedding, on_common_rows
 from betahat.notes import Note, option
 from betahat.results import Test, f_test
 from betahat.wording import counted
@@ -50,7 +48,7 @@ def compare(reduced: Fit, full: Fit, *, common_rows: bool = False) -> Test:
             "in its `diagnostics`."
         )
     try:
-        return _compare(reduced, full, ())
+        return _compare(reduced, full)
     except DifferentRowsError as error:
         if not common_rows:
             raise BetahatError(
@@ -58,15 +56,16 @@ def compare(reduced: Fit, full: Fit, *, common_rows: bool = False) -> Test:
                 + option("common_rows", True)
                 + " to refit both to the rows they share."
             ) from None
-    refitted = _on_common_rows(reduced, full), _on_common_rows(full, reduced)
+    refitted = on_common_rows(reduced, full), on_common_rows(full, reduced)
     shared = counted(refitted[1].n, "row")
     note = Note("common_rows", f"Both models were refitted to the {shared} that they share.")
     try:
-        return _compare(*refitted, (note,))
+        test = _compare(*refitted)
     except DifferentRowsError as error:
         raise BetahatError(
             f"The fits come from different tables ({error}). Fit both to the same one."
         ) from None
+    return replace(test, notes=(note, *test.notes))
 
 
 def _size(fit: Fit, other: Fit) -> int:
@@ -75,27 +74,33 @@ def _size(fit: Fit, other: Fit) -> int:
     )
 
 
-def _compare(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
+def _compare(reduced: Fit, full: Fit) -> Test:
     if reduced.n != full.n:
         raise DifferentRowsError(f"{reduced.n:,} in one and {full.n:,} in the other")
-    notes = (*notes, *wald.caveats(full))
     if _spans(reduced) != _spans(full):
-        return _of_effects(reduced, full, notes)
-    if reduced.rows is None or full.rows is None:
-        return _without_rows(reduced, full, notes)
+        test = _of_effects(reduced, full)
+    elif reduced.rows and full.rows:
+        test = _of_columns(reduced, full)
+    else:
+        test = _without_rows(reduced, full)
+    return replace(test, notes=(*wald.caveats(full), *test.notes))
+
+
+def _of_columns(reduced: Fit, full: Fit) -> Test:
+    """By the deviance or the likelihood where the fits need that, and otherwise by Wald's test."""
     columns = full.solution.coordinates @ embedding(reduced, full)
     _check_families(reduced, full)
-    if not full.deviance_tests and _needs_likelihood(reduced, full):
-        return _likelihood_ratio(reduced, full, notes)
     spanned = columns[:, :-1][:, reduced.solution.kept]
     directions = np.linalg.qr(spanned, mode="complete")[0].T[reduced.rank :]
     departure = wald.Departure(directions, directions @ columns[:, -1])
     if by_deviance(full):
-        return _by_deviance(reduced, full, departure, notes)
+        return _by_deviance(reduced, full, departure)
+    if not full.deviance_tests and _needs_likelihood(reduced, full):
+        return _likelihood_ratio(reduced, full)
     if extra := [name for name in full.infinite if name not in reduced.infinite]:
         raise wald.not_estimable(full, extra[0])
     _check_larger(full.rank - reduced.rank)
-    return _f_test(reduced, full, *wald.wald(full.covariance, departure), notes)
+    return _f_test(reduced, full, *wald.wald(full.covariance, departure))
 
 
 def _spans(fit: Fit) -> set[tuple[frozenset[str], Node | None]]:
@@ -104,7 +109,7 @@ def _spans(fit: Fit) -> set[tuple[frozenset[str], Node | None]]:
     return {(frozenset(each.columns), node) for each in effects for node in (None, *each.slopes)}
 
 
-def _of_effects(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
+def _of_effects(reduced: Fit, full: Fit) -> Test:
     """Absorbed effects have no covariance, so they are tested by the rise in RSS or deviance."""
     for columns, slope in _spans(reduced):
         if not any(columns <= others and slope == node for others, node in _spans(full)):
@@ -123,7 +128,7 @@ def _of_effects(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
         )
     statistic = max(ours.rss - theirs.rss, 0) / df / theirs.sigma**2
     title = _title("Nested models", reduced, full)
-    return f_test(title, statistic, df, full.df_resid, notes=notes)
+    return f_test(title, statistic, df, full.df_resid)
 
 
 def _check_families(*fits: Fit) -> None:
@@ -135,9 +140,7 @@ def _check_families(*fits: Fit) -> None:
         )
 
 
-def _by_deviance(
-    reduced: Fit, full: Fit, departure: wald.Departure, notes: tuple[Note, ...]
-) -> Test:
+def _by_deviance(reduced: Fit, full: Fit, departure: wald.Departure) -> Test:
     """As R's `anova` of two GLMs: chi-squared, or F where the dispersion is estimated."""
     ours, theirs = (require(fit.deviance_tests, "`compare`") for fit in (reduced, full))
     _check_larger(df := int(theirs.free.sum() - ours.free.sum()))
@@ -147,9 +150,9 @@ def _by_deviance(
         constraints[:, -1] -= departure.gaps
         rise = require(theirs.rise, "`compare`")(full.solution.shift.unshifted(constraints))
     elif full.likelihood and reduced.likelihood and math.isinf(theirs.df):
-        return _likelihood_ratio(reduced, full, notes)  # each may have its own θ
+        return _likelihood_ratio(reduced, full)  # each may have its own θ
     title = _title("Likelihood-ratio test", reduced, full)
-    return f_test(title, max(rise, 0.0) / df / theirs.dispersion, df, theirs.df, notes=notes)
+    return f_test(title, max(rise, 0.0) / df / theirs.dispersion, df, theirs.df)
 
 
 def _check_larger(df: int) -> None:
@@ -157,9 +160,7 @@ def _check_larger(df: int) -> None:
         raise BetahatError("The two fits are the same model. Add a term to one of them.")
 
 
-def _f_test(
-    reduced: Fit, full: Fit, statistic: float, df_denom: float, notes: tuple[Note, ...]
-) -> Test:
+def _f_test(reduced: Fit, full: Fit, statistic: float, df_denom: float, *notes: Note) -> Test:
     if reduced.covariance.name != full.covariance.name:
         text = f"The test uses the larger fit's covariance, {full.covariance.name}."
         notes = (*notes, Note("covariance_used", text))
@@ -181,8 +182,7 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
     ours, theirs = reduced.likelihood, full.likelihood
     if not (ours and theirs):
         return False
-    nested = ours.structure.items() <= theirs.structure.items()
-    if not (nested and ours.family == theirs.family and np.array_equal(ours.given, theirs.given)):
+    if not nested_errors(ours, theirs):
         raise BetahatError(
             "The fits are not nested: their errors have different structures. Give the larger "
             "model every part of the smaller one's, or compare them with `rank`."
@@ -197,47 +197,29 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
     return False
 
 
-def _likelihood_ratio(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
+def _likelihood_ratio(reduced: Fit, full: Fit) -> Test:
     """As nlme's `anova`. Restricted likelihoods compare only if the columns are the same."""
     ours, theirs = (require(fit.likelihood, "`compare`") for fit in (reduced, full))
+    notes = []
     if not same_restriction([ours, theirs]):
+        with without_warnings():
+            reduced = ours.by_ml() if ours.by_ml else reduced
+            full = theirs.by_ml() if theirs.by_ml else full
+        ours, theirs = (require(fit.likelihood, "`compare`") for fit in (reduced, full))
         text = "Both were refitted by ML, as their REML likelihoods are not comparable."
-        reduced = _quietly(ours.by_ml) if ours.by_ml else reduced
-        full = _quietly(theirs.by_ml) if theirs.by_ml else full
-        return _likelihood_ratio(reduced, full, (*notes, Note("refitted_by_ml", text)))
+        notes.append(Note("refitted_by_ml", text))
     _check_larger(df := theirs.parameters - ours.parameters)
     statistic = max(2 * (theirs.loglik - ours.loglik), 0.0)
     method = "ML" if theirs.restricted_to is None else "REML"
     title = _title(f"Likelihood-ratio test ({method})", reduced, full)
-    if full.multilevel:
-        added = (kind for name, kind in theirs.structure.items() if name not in ours.structure)
-        if "random" in added:
-            text = "The p-value errs on the large side, because a variance cannot fall below zero."
-            notes = (*notes, Note("variance_on_boundary", text))
-    return f_test(title, statistic / df, df, math.inf, notes=notes)
+    added = (kind for name, kind in theirs.structure.items() if name not in ours.structure)
+    if full.multilevel and "random" in added:
+        text = "The p-value errs on the large side, because a variance cannot fall below zero."
+        notes.append(Note("variance_on_boundary", text))
+    return f_test(title, statistic / df, df, math.inf, notes=tuple(notes))
 
 
-def _quietly(refit: Callable[[], Fit]) -> Fit:
-    """A fit made again, without the warnings that it gave the first time."""
-    with warnings.catch_warnings(action="ignore", category=BetahatWarning):
-        return refit()
-
-
-def _on_common_rows(fit: Fit, other: Fit) -> Fit:
-    """`fit` again, without the rows that `other` leaves out."""
-    ours, theirs = (each.require_rows("`common_rows`") for each in (fit, other))
-    frame_spec, conditions = theirs.frame_spec, []
-    for node in (*frame_spec.numeric, *frame_spec.others):
-        value = functions.arguments(node)["x"] if functions.basis_width(node) else node
-        conditions.append((value, f"!is.na({value.code})"))
-    for weights in filter(None, (frame_spec.weights, frame_spec.frequencies)):
-        conditions.append((weights, f"({weights.code}) != 0"))
-    conditions += [(s, f"({s.code})") for s in (ours.frame_spec.subset, frame_spec.subset) if s]
-    usable = [text for node, text in conditions if all(map(ours.source.find, node.columns()))]
-    return _quietly(lambda: fit.update(subset=" & ".join(dict.fromkeys(usable)) or None))
-
-
-def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
+def _without_rows(reduced: Fit, full: Fit) -> Test:
     """Saved fits and printouts: nested by name, and on the same rows if their sums agree."""
     names = Names(full.design)
     shared = [names.places(name) for name in reduced.design.names if name not in reduced.aliased]
@@ -253,7 +235,7 @@ def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
     taken = {places[0] for places in shared if places}
     extra = [j for j in np.flatnonzero(full.coefficients.estimable).tolist() if j not in taken]
     text = "Without the data, the rows are taken to be the same because the sums agree."
-    notes = (*notes, Note("rows_assumed_same", text))
+    notes = [Note("rows_assumed_same", text)]
     if full.factor or df == 1 or not full.covariance.classical:
         tested = full.constrain(wald.unit_rows(full, extra)[:, :-1])
         departure = wald.Departure.of(tested.loadings, tested.estimate)
@@ -261,10 +243,7 @@ def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
         sums = ours.rss, theirs.rss + float(departure.gaps @ departure.gaps)
     else:
         statistic, df_denom = max(ours.rss - theirs.rss, 0) / df / theirs.sigma**2, full.df_resid
-        notes = (
-            *notes,
-            Note("rounded", "F rests on the difference of two rounded sums of squares."),
-        )
+        notes.append(Note("rounded", "F rests on the difference of two rounded sums of squares."))
     if not full.factor:
         sums = ours.rss + ours.explained, theirs.rss + theirs.explained
     tolerance = 1e-6 if reduced.unrounded and full.unrounded else _PRINTED
@@ -273,4 +252,4 @@ def _without_rows(reduced: Fit, full: Fit, notes: tuple[Note, ...]) -> Test:
             "The fits' sums of squares do not show that they share their rows, response and "
             "weights. Fit both to the same data or, for printouts, give each one's `r2`."
         )
-    return _f_test(reduced, full, statistic, df_denom, notes)
+    return _f_test(reduced, full, statistic, df_denom, *notes)

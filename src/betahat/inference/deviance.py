@@ -20,7 +20,7 @@ def by_deviance(fit: Fit) -> bool:
 
 
 def term_tests(fit: Fit, kind: int) -> Iterator[Test | None]:
-    """For each term; None where leaving it out would bring back a column that is aliased."""
+    """Each term's test; None where leaving it out would bring back a column that is aliased."""
     deviance = require(fit.deviance_tests, "`anova`")
     refit, terms, free = require(deviance.rise, "`anova`"), fit.design.terms, deviance.free
     k = sum_to_zero(fit.design) if kind == 3 else None

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from betahat.arrays import Indices
 from betahat.data.levels import spell
 from betahat.fit.combination import Combinations
 from betahat.fit.fit import Fit
@@ -18,7 +17,7 @@ from betahat.formula import functions
 from betahat.formula.design import CodedTerm
 from betahat.formula.syntax import Node
 from betahat.inference import wald
-from betahat.results import Test, f_test
+from betahat.results import Test
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _OF_TIME = re.compile(
@@ -71,13 +70,9 @@ class EventStudy(NamedTuple):
 
     def before(self) -> Test | None:
         """The test that the gap did not move before the reference period."""
-        found = self.estimates
-        earlier = np.flatnonzero(found.estimable[: self.reference])
-        if not len(earlier):
-            return None
-        departure = wald.Departure.of(found.loadings[earlier], found.estimate[earlier])
-        statistic, df = wald.wald(found.covariance, departure)
-        return f_test("Parallel trends", statistic, len(earlier), df)
+        earlier = np.flatnonzero(self.estimates.estimable[: self.reference]).tolist()
+        gaps = wald.subset_of(self.estimates, earlier)
+        return wald.joint_test("Parallel trends", gaps) if earlier else None
 
 
 def _switch(fit: Fit, node: Node) -> Switch | None:
@@ -99,10 +94,9 @@ def _highest(fit: Fit) -> Iterator[CodedTerm]:
     return (t for t in terms if not any({*t.variables} < {*other.variables} for other in terms))
 
 
-def _scaled(fit: Fit, columns: Indices, by: float) -> Combinations:
-    found = fit.reported
-    parts = found.estimate[columns] * by, found.loadings[columns] * by, found.estimable[columns]
-    return Combinations(*parts, found.covariance)
+def _scaled(fit: Fit, columns: Iterable[int], by: float) -> Combinations:
+    found = wald.subset_of(fit.reported, columns)
+    return found._replace(estimate=found.estimate * by, loadings=found.loadings * by)
 
 
 def _marks_time(fit: Fit, node: Node) -> bool:
@@ -132,7 +126,7 @@ def double_differences(fit: Fit) -> Iterator[DoubleDifference]:
         if term.widths == (1, 1) and _before_and_after(fit, term):
             first, second = (_switch(fit, node) for node in term.variables)
             if first and second and fit.reported.estimable[term.columns[0]]:
-                estimate = _scaled(fit, np.array(term.columns), first.step * second.step)
+                estimate = _scaled(fit, term.columns, first.step * second.step)
                 yield DoubleDifference(term, (first, second), estimate)
 
 
@@ -140,8 +134,7 @@ def event_studies(fit: Fit) -> Iterator[EventStudy]:
     """Beside absorbed effects: a factor of times with a `ref=`, alone or by a treated group."""
     for term in _highest(fit) if fit.absorbed else ():
         for node, skip, width in zip(term.variables, term.skips, term.widths, strict=True):
-            timed = skip and node.is_call(*functions.FACTORS) and "ref" in functions.arguments(node)
-            if not timed or not 1 < width == len(term.columns):
+            if not (skip and functions.has_reference(node) and 1 < width == len(term.columns)):
                 continue
             levels, others = fit.design.levels[node.code], [v for v in term.variables if v != node]
             treated = _switch(fit, others[0]) if len(others) == 1 else None

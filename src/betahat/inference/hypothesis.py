@@ -23,7 +23,7 @@ from betahat.inference import wald
 from betahat.inference.expressions import Expressions, difference
 from betahat.inference.names import Names
 from betahat.notes import Note, option
-from betahat.results import Test, f_test
+from betahat.results import Test
 
 _SIGNS = {"two-sided": 0, "greater": 1, "less": -1}
 _MOST_IN_TITLE = 6
@@ -102,22 +102,22 @@ def hypothesis(
         raise wald.not_estimable(fit, stated[int(each.estimable.argmin())])
     independent, notes = _independent(fit, rows, stated)
     joint = fit.constrain(independent[:, :-1], independent[:, -1])
-    departure = wald.Departure.of(joint.loadings, joint.estimate)
-    statistic, df_denom = wald.wald(fit.covariance, departure)
     notes += wald.caveats(fit)
-    table = each.table([equation.gap for equation in equations], level)
     title = f"Hypothesis: {wording.listing(stated, quote='', most=_MOST_IN_TITLE)}"
-    if alternative == "two-sided":
-        title += wald.under(fit.covariance)
-        return f_test(title, statistic, len(independent), df_denom, notes=notes, estimates=table)
+    if sign := _SIGNS[alternative]:
+        title += f", against {equations[0].left} {'>' if sign > 0 else '<'} {equations[0].right}"
+    title += wald.under(fit.covariance)
+    table = each.table([equation.gap for equation in equations], level)
+    test = wald.joint_test(title, joint, notes=notes, estimates=table)
+    if not sign:
+        return test
     if len(rows) > 1:
         raise BetahatError("A one-sided alternative needs a single constraint. Test each alone.")
-    table = _one_sided(table, each, _SIGNS[alternative], level)
-    left, right, _ = equations[0]
-    title += f", against {left} {'>' if alternative == 'greater' else '<'} {right}"
-    title += wald.under(fit.covariance)
+    table = _one_sided(table, each, sign, level)
     p_value, t = table["p_value"][0], table["statistic"][0]
-    return OneSidedTest(title, statistic, 1, df_denom, p_value, notes, table, alternative, t)
+    return OneSidedTest(
+        title, test.statistic, 1, test.df_denom, p_value, notes, table, alternative, t
+    )
 
 
 def _independent(fit: Fit, rows: Array, stated: list[str]) -> tuple[Array, tuple[Note, ...]]:

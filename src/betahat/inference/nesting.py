@@ -12,8 +12,9 @@ import numpy as np
 from betahat.arrays import EPSILON, Array, Mask
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, without_warnings
 from betahat.fit.fit import Fit
+from betahat.formula import functions
 from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
 from betahat.linalg.matrix import Matrix
@@ -180,3 +181,18 @@ def _first_part(fit: Fit) -> _UsedRows:
 def _parts(fit: Fit) -> Generator[_UsedRows]:
     rows = fit.require_rows("`compare`")
     yield from rows.map(partial(_UsedRows.of, rows, weighted=bool(fit.weights)))
+
+
+def on_common_rows(fit: Fit, other: Fit) -> Fit:
+    """`fit` again, without the rows that `other` leaves out."""
+    ours, theirs = (each.require_rows("`common_rows`") for each in (fit, other))
+    frame_spec, conditions = theirs.frame_spec, []
+    for node in (*frame_spec.numeric, *frame_spec.others):
+        value = functions.arguments(node)["x"] if functions.basis_width(node) else node
+        conditions.append((value, f"!is.na({value.code})"))
+    for weights in filter(None, (frame_spec.weights, frame_spec.frequencies)):
+        conditions.append((weights, f"({weights.code}) != 0"))
+    conditions += [(s, f"({s.code})") for s in (ours.frame_spec.subset, frame_spec.subset) if s]
+    usable = [text for node, text in conditions if all(map(ours.source.find, node.columns()))]
+    with without_warnings():
+        return fit.update(subset=" & ".join(dict.fromkeys(usable)) or None)

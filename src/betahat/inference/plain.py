@@ -12,17 +12,12 @@ from betahat.linalg.solution import Solution, solve
 T = TypeVar("T")
 
 
-def is_plain(fit: Fit) -> bool:
-    """Whether the fit is ordinary least squares."""
-    return fit.least_squares.ordinary if fit.least_squares else False
-
-
 def plain_solution(fit: Fit, cross: CrossProducts | None = None) -> Solution:
     """Ordinary least squares on the fit's rows.
 
     Any other kind of fit takes a pass for it, unless the rows' `cross`-products are given.
     """
-    if is_plain(fit):
+    if fit.least_squares and fit.least_squares.ordinary:
         return fit.solution
     rows = fit.require_rows("This")
 

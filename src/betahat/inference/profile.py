@@ -77,7 +77,7 @@ def _end(root: Callable[[float], float], cutoff: float, inside: float, step: flo
 
 
 def _finite_end(root: Callable[[float], float], cutoff: float, step: float) -> float:
-    """That of a coefficient whose estimate is infinite in the direction of `step`."""
+    """The interval's finite end, for an estimate that is infinite in the direction of `step`."""
     values = (step * (2**k - 1) for k in range(_MOST_DOUBLINGS))
     inside = next((value for value in values if root(value) < cutoff), None)
     return math.nan if inside is None else _end(root, cutoff, inside, -step)

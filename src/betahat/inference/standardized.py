@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
 from betahat.errors import BetahatError
 from betahat.fit.combination import Combinations
@@ -23,7 +24,11 @@ def standardized(fit: Fit) -> Combinations:
     values and the response of a generalised linear model stay as they are.
     """
     design, products = fit.design, column_products(fit.design)
-    numeric = [node for node in design.formula.variables if _is_measured(node, fit)]
+    numeric = [
+        node
+        for node in design.formula.variables
+        if node.code not in design.levels and functions.kind_of(node, design.kinds) != "boolean"
+    ]
     parts = [(v.code, j) for v in numeric for j in range(functions.basis_width(v) or 1)]
     (*means, mean_y), (*sds, sd_y) = _moments(fit, numeric)
     if fit.distribution:
@@ -53,28 +58,14 @@ def standardized(fit: Fit) -> Combinations:
     return found._replace(estimate=estimate, estimable=estimable)
 
 
-def _is_measured(node: Node, fit: Fit) -> bool:
-    bare = node.bare()
-    logical = bare.form == "chain" and bare.marks[0] in (*functions.COMPARISONS, "&", "|", "%in%")
-    boolean = bare.form == "name" and fit.design.kinds[bare.value] == "boolean"
-    return not (node.code in fit.design.levels or logical or boolean)
-
-
 def _moments(fit: Fit, numeric: list[Node]) -> tuple[Array, Array]:
     """The means and standard deviations of the variables' columns, and last of the response."""
     rows = fit.require_rows("Standardising")
 
-    def about(centre: Array | float) -> Array:
-        def sums(batch: Batch) -> tuple[float, Array]:
-            values = np.vstack(
-                [*(batch.frame.values[v.code] for v in numeric), rows.response(batch)]
-            )
-            gaps, weights = values.T - centre, fit.averaging_weights(batch)
-            return weights.sum(), np.array([weights @ gaps, weights @ gaps**2])
+    def measure(batch: Batch) -> list[Moments]:
+        values = np.vstack([*(batch.frame.values[v.code] for v in numeric), rows.response(batch)])
+        weights = fit.averaging_weights(batch)
+        return [Moments(each, weights) for each in values.astype(float)]
 
-        total, moments = rows.reduce(sums)
-        return np.asarray(moments / total)
-
-    means = about(0.0)[0]
-    first, second = about(means)
-    return means + first, np.sqrt(np.maximum(second - first**2, 0) * fit.n / max(fit.n - 1, 1))
+    means, variances = np.array([(m.mean, m.squares / m.n) for m in rows.reduce(measure)]).T
+    return means, np.sqrt(variances * fit.n / max(fit.n - 1, 1))

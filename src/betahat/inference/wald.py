@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from betahat.errors import BetahatError
 from betahat.fit.combination import Combinations
 from betahat.fit.fit import Fit
 from betahat.notes import Note, option
+from betahat.results import Test, f_test
 from betahat.wording import counted, listing
 
 # An entry that elimination leaves this small, beside the terms that made it, is zero. The bound
@@ -82,8 +83,8 @@ def recentred(fit: Fit, rows: Array) -> Array:
     return shift.unshifted(echelon(shift.rows(rows), weights, tolerance=0))
 
 
-def subset_of(functions: Combinations, places: Sequence[int]) -> Combinations:
-    """Some of the functions."""
+def subset_of(functions: Combinations, places: Iterable[int]) -> Combinations:
+    """The functions at these places."""
     estimate, loadings, estimable, covariance = functions
     chosen = list(places)
     return Combinations(estimate[chosen], loadings[chosen], estimable[chosen], covariance)
@@ -116,6 +117,13 @@ def wald(covariance: Covariance, departure: Departure) -> tuple[float, float]:
         "there are too few clusters or blocks of time, or a coefficient rests on a single row. "
         "Test fewer at a time, or use more data."
     )
+
+
+def joint_test(title: str, functions: Combinations, **rest: Any) -> Test:
+    """The Wald test that some independent functions of the coefficients are all zero."""
+    departure = Departure.of(functions.loadings, functions.estimate)
+    statistic, df_denom = wald(functions.covariance, departure)
+    return f_test(title, statistic, len(departure.gaps), df_denom, **rest)
 
 
 def under(covariance: Covariance) -> str:

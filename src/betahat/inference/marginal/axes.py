@@ -72,10 +72,7 @@ class Axis(NamedTuple):
     def codes(self, batch: Batch) -> Indices:
         """Each row's place among `levels`; `UNSEEN` where it has no value."""
         assert self.levels is not None
-        computed = self.name not in batch.block.columns
-        return self.levels.codes(
-            batch.frame.values[self.name] if computed else batch.column(self.name)
-        )
+        return self.levels.codes(batch.column(self.name))
 
 
 def in_words(value: float, kind: Kind = "number") -> str:
@@ -229,9 +226,7 @@ def _factors(design: Design, nodes: list[Node], named: set[str]) -> dict[str, Le
     for node in nodes:
         if node.code not in design.levels:
             continue
-        inner = node.bare()
-        if inner.is_call(*functions.FACTORS):
-            inner = functions.arguments(inner)["x"].bare()
+        inner = functions.unwrapped(node)
         if inner.form == "name":
             factors[inner.value] = design.levels[node.code]
             continue
@@ -296,7 +291,6 @@ def column_quantiles(
     rows: Rows, names: Sequence[str], probabilities: Sequence[float]
 ) -> dict[str, Array]:
     """Quantiles of numeric columns on the rows used, in two passes for them all."""
-
     rows = rows.counted()
 
     def finite(name: str, of_copies: bool) -> Any:

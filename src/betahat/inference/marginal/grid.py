@@ -239,7 +239,7 @@ class ReferenceGrid:
         return np.asarray(weights)
 
     def _free(self, names: Names) -> Names:
-        """Those that are averaged in the same way whatever the others' levels."""
+        """Those predictors that are averaged in the same way whatever the others' levels."""
         return tuple(name for name in names if name not in self._chosen and name not in self.nests)
 
     @cached_property
@@ -277,18 +277,12 @@ class ReferenceGrid:
                 for names, sizes in zip(sets, map(self._sizes, sets), strict=True)
             ]
 
-        totals = (
-            self.fit.require_rows("Averaging in proportion to these factors' mix")
-            .counted()
-            .reduce(count)
-        )
+        rows = self.fit.require_rows("Averaging in proportion to these factors' mix")
+        totals = rows.counted().reduce(count)
         if not totals[0].any():
+            equal = "Use " + option("weights", "equal", flag="--average") + "."
             raise BetahatError(
-                "No row has the levels in "
-                + option("at")
-                + ", so they have no mix. Use "
-                + option("weights", "equal", flag="--average")
-                + "."
+                "No row has the levels in " + option("at") + ", so they have no mix. " + equal
             )
         return totals
 

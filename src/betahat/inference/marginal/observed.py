@@ -73,10 +73,8 @@ def _averaged(
 
     A separated row counts at its limit. No other row may be moved to one, as that has no error.
     """
-    own, points = (
-        fit.require_rows("An average over the observed rows"),
-        crossed([a.size for a in axes]).T,
-    )
+    own = fit.require_rows("An average over the observed rows")
+    points = crossed([axis.size for axis in axes]).T
     predictor = Predictor(fit) if (fit.aliased or fit.infinite) and not on.link.linear else None
 
     def measure(batch: Batch) -> tuple[float, Array, Array, Array]:

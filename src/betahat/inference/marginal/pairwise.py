@@ -88,15 +88,15 @@ def family_table(
 ) -> pl.DataFrame:
     """The estimate table of the differences, or log `ratios`. Any that are NaN do not count."""
     by = Quantities.log_ratio if ratios else Quantities.__sub__
+    if adjust == "dunnett" and pairs.size > 1:
+        each = by(*map(quantities.take, pairs.places))
+        return contrast_table(fit, scale, each, pairs.labels, adjust, level, ratios=ratios)
     compared = quantities.compared(fit, scale, pairs.places, by)
     found, table = compared.found, compared.symmetric(pairs.labels * pairs.groups, level)
     if adjust == "none" or pairs.size == 1:
         return compared.widened(table, level, transformed=ratios)
     known = ~np.isnan(found.estimate).reshape(pairs.groups, -1)
     first, second = (side.reshape(known.shape) for side in pairs.places)
-    if adjust == "dunnett":
-        each = by(*map(quantities.take, pairs.places))
-        return contrast_table(fit, scale, each, pairs.labels, adjust, level, ratios=ratios)
     if adjust == "scheffe":
         families = zip(first, second, known, strict=True)
         rank = np.array([_rank(fit, quantities, a[use], b[use]) for a, b, use in families])
@@ -104,9 +104,8 @@ def family_table(
         cells = np.union1d(first[known], second[known])
         means = np.bincount(cells // len(pairs.terms), minlength=pairs.groups)
         rank = np.minimum(means - 1, known.sum(axis=1))
-    return compared.widened(
-        adjusted(table, found.df, adjust, level, rank, pairs.groups), level, transformed=ratios
-    )
+    table = adjusted(table, found.df, adjust, level, rank, pairs.groups)
+    return compared.widened(table, level, transformed=ratios)
 
 
 def contrast_table(
@@ -119,7 +118,7 @@ def contrast_table(
     *,
     ratios: bool = False,
 ) -> pl.DataFrame:
-    """The same for any contrasts, in families that each have these `labels`."""
+    """The estimate table of any contrasts, in families that each have these `labels`."""
     compared, groups = contrasts.estimates(fit, scale), len(contrasts.values) // len(labels)
     table = compared.symmetric([*labels] * groups, level)
     if adjust != "none" and len(labels) > 1:
@@ -137,7 +136,6 @@ def _rank(fit: Fit, quantities: Quantities, first: Indices, second: Indices) -> 
         return 1
     # One pair for each cell on either side spans them all.
     few = np.union1d(*(np.unique(side, return_index=True)[1] for side in (first, second)))
-    loadings = fit.combine(
-        quantities.gradients[first[few]] - quantities.gradients[second[few]]
-    ).loadings
+    differences = quantities.gradients[first[few]] - quantities.gradients[second[few]]
+    loadings = fit.combine(differences).loadings
     return max(int(np.linalg.matrix_rank(loadings, rtol=_DEPENDENT)), 1)
