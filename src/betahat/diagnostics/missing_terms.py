@@ -134,7 +134,7 @@ def best_change(terms: Sequence[AddedTerm], gains: Sequence[float], sample: Matr
     """The change to the formula that adds the best of the terms, given each one's gain."""
     pairs = zip(terms, np.nan_to_num(gains, nan=-np.inf), strict=True)
     merits = [term.merit(gain, len(term.columns(sample))) for term, gain in pairs]
-    return f". ~ . {terms[np.argmax(merits)].change}"
+    return f". ~ . {terms[int(np.argmax(merits))].change}"
 
 
 def straightening(
