@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import betahat as bh
-from betahat.covariance import clustered, cr2, satterthwaite, serial
+from betahat.covariance import cr2, satterthwaite, serial, two_way
 from betahat.linalg import stacks
 
 KINDS = {
@@ -170,7 +170,7 @@ def test_blocks_streams_and_sorting_change_nothing(kind, block_rows, streamed, m
     options = KINDS[kind] | {"weights": "w", "subset": "t > 60"}
     expected = bh.lm(WIDE, panel(), **options).table.drop("term")
     block_rows(32)
-    monkeypatch.setattr(clustered, "_MOST_UNSETTLED", 0)
+    monkeypatch.setattr(two_way, "_MOST_UNSETTLED", 0)
     monkeypatch.setattr(serial, "_STEP", 16)
     sources = [panel().sort("firm"), panel().sort("t")]
     for data in sources if kind == "HAC" else [*sources, streamed(panel())]:

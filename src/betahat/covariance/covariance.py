@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import stdtridf, stdtrit
 
 from betahat.arrays import Array, Mask
 from betahat.covariance.variability import Variability
@@ -20,6 +21,11 @@ SINGULAR = 1e-10
 _RESTS_ON = 1e-7
 # A variance this small beside the sum of all of them is rounding error.
 UNSEEN = 1e-13
+
+
+def widening_df(df: float | Array, ratios: Array) -> Array:
+    """The degrees of freedom on which a 95% interval is `ratios` times as wide as it is on `df`."""
+    return np.asarray(stdtridf(0.975, stdtrit(df, 0.975) * ratios))
 
 
 def hotelling(statistic: float, q: int, eta: float, most: float) -> tuple[float, float]:
@@ -86,8 +92,13 @@ class Covariance:
     def rests_on_undefined(self, loadings: Array, spread: Array | None = None) -> Mask:
         """Whether each function's variance rests on one row or cluster, or is rounding error."""
         spread = self.spread(loadings) if spread is None else spread
-        along = loadings[:, :0] if self.undefined is None else loadings @ self.undefined
-        return self.is_undefined(*(np.linalg.norm(x, axis=1) for x in (loadings, spread, along)))
+        lengths, along = np.linalg.norm(loadings, axis=1), np.zeros(len(loadings))
+        if self.undefined is not None and self.undefined.size:
+            # The directions' mean gives a lower bound, which settles most of a wide factor's rows.
+            along = np.abs(loadings @ self.undefined.mean(axis=1))
+            doubtful = along <= _RESTS_ON * lengths
+            along[doubtful] = np.linalg.norm(loadings[doubtful] @ self.undefined, axis=1)
+        return self.is_undefined(lengths, np.linalg.norm(spread, axis=1), along)
 
     def _defined_spread(self, loadings: Array) -> Array:
         spread = self.spread(loadings)

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import stdtridf, stdtrit
 
 from betahat.arrays import Array
-from betahat.covariance.covariance import Covariance
+from betahat.covariance.covariance import Covariance, widening_df
 from betahat.linalg.factor import skipping_cholesky
 from betahat.linalg.solution import Solution
 
@@ -50,7 +49,7 @@ class Satterthwaite(Covariance):
         if self.shortfall is not None:
             share = np.vecdot(loadings @ self.shortfall, loadings) / np.maximum(squares, 1e-300)
             short = share > _NEGLIGIBLE
-            df[short] = stdtridf(0.975, stdtrit(df[short], 0.975) * np.sqrt(1 + share[short]))
+            df[short] = widening_df(df[short], np.sqrt(1 + share[short]))
         return np.asarray(df)
 
     def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 
 from betahat.arrays import Array, Mask
@@ -13,6 +15,7 @@ from betahat.design.demeaning import demeaning_of
 from betahat.linalg.factor import FAST_AMPLIFICATION
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.rotation import Rotation
+from betahat.wording import listing
 
 LEVERAGE_ONE = 1 - 1e-9
 # Staying sparse saves so much that it is worth three more digits, which leaves nine.
@@ -94,6 +97,17 @@ class Meat:
         squares = 1.0 if self._rotation else (self.solution.factor.r**2).sum(axis=0)
         used = (cross.diagonal() > _VANISHING * squares) & self._basis.any(axis=1)
         return self._basis[used].T @ scaled_square_root(cross[np.ix_(used, used)])
+
+    def covariance(
+        self, kind: str, description: str, root: Array, df: float, undefined: Array | None
+    ) -> Covariance:
+        """The covariance whose meat, with any small-sample factor, has this square `root`."""
+        undefined = undefined if undefined is not None and undefined.size else None
+        return Covariance(kind, description, df, 1.0, self.unit * root, undefined)
+
+    def named(self, which: Mask, quote: str = "`", most: int = 6) -> str:
+        """Some columns of X, for a note."""
+        return listing(compress(self.rows.design.names, which), quote=quote, most=most)
 
     def measured(self, covariance: Covariance) -> Mask:
         """Whether each column of X has a coefficient with a standard error."""

@@ -8,7 +8,6 @@ loadings, the estimated q × q covariance has the mean ΣP(g, g), and its entrie
     Σ over g and h of  (tr P(g, h))² + tr P(g, h)².
 
 The sum over pairs of clusters comes from the cross-products of n, in time linear in the clusters.
-`ByCluster` says when it is taken in another way.
 """
 
 from __future__ import annotations
@@ -21,13 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.covariance.variability import Bounded, Tabulated, Variability
-from betahat.data.saved import Saved, check_field
+from betahat.covariance.variability import Bounded, Tabulated
 from betahat.linalg.matrix import stack
 from betahat.linalg.stacks import STACK_CELLS, Stack, square_roots
 
+# A table has k⁴ entries. These are the most coefficients for one in memory, and in a saved file.
 _MOST_TABULATED, _MOST_SAVED = 40, 24
+# The limits on an exact joint test.
 _MOST_WORK, _MOST_CELLS = 1e11, 2**24
+# Below this, dense products for all the functions at once beat sparse ones for each in turn.
 _SMALL_WORK = 1e9
 
 
@@ -58,11 +59,8 @@ class Clusters(NamedTuple):
 class ByCluster:
     """CR2's `Variability`, worked out from the clusters for the loadings at hand.
 
-    The sum over pairs is taken:
-    - from the cross-products of n, as a rule, which are sparse for the levels of a wide factor;
-    - a pair at a time, for fewer clusters than columns and for heavy ones;
-    - from a table made once, for many functions of few coefficients, as in `predict`;
-    - from a sample of the pairs, for a joint test that would cost more than `_MOST_WORK`.
+    The sum over pairs comes from the cross-products of n, which cost G·w² for G clusters and w
+    columns of Z. `variances` and `total_variance` depart from that where it would be too slow.
 
     Attributes:
         mean: The estimate's mean.
@@ -87,17 +85,28 @@ class ByCluster:
 
     def variances(self, loadings: Array) -> Array:
         width, count, rank = len(self.kernel), self.count, len(self.mean)
+        # Many functions of few coefficients, as in `predict`, share a table that is made once.
         if len(loadings) > rank**2 and rank <= _MOST_TABULATED and not self._heavy:
             return self._tabulated.variances(loadings)
-        work = len(loadings) * count * width * min(count, width)
-        if self.dense < width < 4 * count and work > _SMALL_WORK and not self._heavy:
+        # Each cluster has only a few of a wide factor's levels.
+        cells = width * min(count, width)
+        sparse = self.dense < width < 4 * count and not self._heavy
+        if sparse and len(loadings) * count * cells > _SMALL_WORK:
             return np.array([self._sparse_variance(self.lift @ row) for row in loadings])
-        step = max(4 * STACK_CELLS // (width * min(count, width)), 1)
-        parts = np.split(loadings[:, None], range(step, len(loadings), step))
-        return np.concatenate([self._totals(part) for part in parts if len(part)] or [np.empty(0)])
+        found, step = np.empty(len(loadings)), max(4 * STACK_CELLS // cells, 1)
+        for at in range(0, len(loadings), step):
+            found[at : at + step] = self._totals(loadings[at : at + step, None], count <= width)
+        return found
 
     def total_variance(self, loadings: Array) -> float:
-        return float(self._totals(loadings[None])[0])
+        q, width, count = len(loadings), len(self.kernel), self.count
+        cells = (q * width) ** 2
+        too_wide = q > 1 and (cells > _MOST_CELLS or count * cells > _MOST_WORK)
+        pairwise = too_wide or count <= width
+        most = max(int(min((_MOST_WORK / width) ** 0.5 / q, _MOST_CELLS / (q * width))), 2)
+        if pairwise and q > 1 and count > most:
+            return self._sampled(loadings, -(-count // most))
+        return float(self._totals(loadings[None], pairwise)[0])
 
     def _pieces(self, columns: int, stride: int = 1) -> Iterator[Clusters]:
         """Every `stride`th cluster, few enough at a time for their images to be small."""
@@ -115,18 +124,13 @@ class ByCluster:
         full = piece.stack.matrix(n, self.dense, len(self.kernel)).toarray()
         return full.T.reshape(*n.shape[:2], -1)
 
-    def _totals(self, loadings: Array) -> Array:
-        """The total variance for each of several sets (the first axis) of q loadings."""
+    def _totals(self, loadings: Array, pairwise: bool) -> Array:
+        """The total variance for each of several sets (the first axis) of q loadings.
+
+        Heavy clusters are taken a pair at a time, and so are all the others if `pairwise`.
+        """
         sets, q, rank = loadings.shape
-        b, width, count = self.lift @ loadings.reshape(-1, rank).T, len(self.kernel), self.count
-        own = np.zeros(sets)
-        affordable = (q * width) ** 2 <= _MOST_CELLS and count * (q * width) ** 2 <= _MOST_WORK
-        pairwise, stride = count <= width or not (affordable or q == 1), 1
-        if pairwise and q > 1:
-            most = min((_MOST_WORK / width) ** 0.5 / q, _MOST_CELLS / (q * width))
-            stride = -(-count // max(int(most), 2))
-        if stride > 1:
-            return self._sampled(b, stride)
+        b, own = self.lift @ loadings.reshape(-1, rank).T, np.zeros(sets)
         apart, products = [], None
         for piece in self._pieces(sets * q):
             u, t, n = piece.images(b)
@@ -148,16 +152,17 @@ class ByCluster:
                 own += 2 * self._paired(n.mT @ n, products, q)
         return own
 
-    def _sampled(self, b: Array, stride: int) -> Array:
+    def _sampled(self, loadings: Array, stride: int) -> float:
         """Pairs make about k/G of the total, so every `stride`th cluster can stand for the rest."""
-        q, inner, own = b.shape[1], b @ b.T, 0.0
+        b = self.lift @ loadings.T
+        q, inner, own = len(loadings), b @ b.T, 0.0
         for piece in self._pieces(1):
             rows = piece.stack.rows
             own += _traces(rows @ piece.stack.local_square(inner) @ rows.mT).sum()
         images = [self._full(each, each.images(b)[2]) for each in self._pieces(q, stride)]
         taken = sum(map(len, images))
-        pairs = self._pairwise(np.concatenate(images).reshape(1, taken, -1), q)
-        return own + pairs * self.count * (self.count - 1) / (taken * (taken - 1))
+        pairs = self._pairwise(np.concatenate(images).reshape(1, taken, -1), q)[0]
+        return float(own + pairs * self.count * (self.count - 1) / (taken * (taken - 1)))
 
     def _paired(self, left: Array, right: Array, q: int) -> Array:
         """The sum over every g of one set of clusters and h of another, from their Σnnᵀ."""
@@ -198,6 +203,7 @@ class ByCluster:
 
     @cached_property
     def _tabulated(self) -> Tabulated:
+        """The covariance of every two entries of the estimate."""
         width, k = self.lift.shape
         products, own = np.zeros((k * width,) * 2), np.zeros((k * k,) * 2)
         for piece in self._pieces(k):
@@ -247,30 +253,3 @@ def _traces(p: Array) -> Array:
 def _own(u: Array) -> Array:
     """The terms with g = h. Either product of u with itself has the same traces."""
     return _traces(u @ u.mT if u.shape[-2] < u.shape[-1] else u.mT @ u).sum(axis=0)
-
-
-def variability_from_saved(saved: Saved, rank: int) -> Variability:
-    """The inverse of `to_saved`. Format version 1 has a full table, or the clusters themselves."""
-    mean = saved.array("mean", rank, rank)
-    if "triangle" in saved:
-        return Tabulated.from_saved(saved, mean)
-    if "bound" in saved:
-        return Bounded.from_saved(saved, mean)
-    if "clusters" not in saved:
-        return Tabulated.of(mean, saved.array("covariance", rank**2, rank**2))
-    lift, dense = saved.array("lift", None, rank), saved.get("dense", int)
-    width, clusters = len(lift), []
-    for part in saved.parts("clusters"):
-        rows = part.array("rows", None, None, None if "places" in part else width)
-        count, height, columns = rows.shape
-        places = part.array("places", count, columns).astype(np.intp) if "places" in part else None
-        check_field(rows.size and 0 <= dense <= columns, "rows")
-        check_field(
-            dense == width if places is None else 0 <= places.min() <= places.max() < width,
-            "places",
-        )
-        adjustment = part.array("adjustment", count, height, height)
-        stacked = Stack(np.arange(count), rows, places)
-        clusters.append(Clusters(stacked, adjustment, part.get("heavy", bool)))
-    check_field(clusters, "clusters")
-    return ByCluster(mean, lift, saved.array("kernel", width, width), dense, tuple(clusters))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from betahat.covariance.covariance import Covariance, SmallSample
 from betahat.covariance.estimated import KenwardRoger, Satterthwaite
-from betahat.covariance.satterthwaite import variability_from_saved
+from betahat.covariance.satterthwaite import ByCluster, Clusters
+from betahat.covariance.variability import Bounded, Tabulated, Variability
 from betahat.covariance.widened import with_safer
 from betahat.data.saved import Saved, check_field
 from betahat.linalg.solution import Solution
+from betahat.linalg.stacks import Stack
 
 
 def covariance_from_saved(saved: Saved, solution: Solution) -> Covariance:
@@ -34,6 +38,33 @@ def covariance_from_saved(saved: Saved, solution: Solution) -> Covariance:
         found = SmallSample(
             *parts,
             between=between,
-            variability=variability_from_saved(saved.part("variability"), k),
+            variability=_variability(saved.part("variability"), k),
         )
     return with_safer(found, saved.array("safer", k, None)) if "safer" in saved else found
+
+
+def _variability(saved: Saved, rank: int) -> Variability:
+    """The inverse of `to_saved`. Format version 1 has a full table, or the clusters themselves."""
+    mean = saved.array("mean", rank, rank)
+    if "triangle" in saved:
+        return Tabulated.from_saved(saved, mean)
+    if "bound" in saved:
+        return Bounded.from_saved(saved, mean)
+    if "clusters" not in saved:
+        return Tabulated.of(mean, saved.array("covariance", rank**2, rank**2))
+    lift, dense = saved.array("lift", None, rank), saved.get("dense", int)
+    width, clusters = len(lift), []
+    for part in saved.parts("clusters"):
+        rows = part.array("rows", None, None, None if "places" in part else width)
+        count, height, columns = rows.shape
+        places = part.array("places", count, columns).astype(np.intp) if "places" in part else None
+        check_field(rows.size and 0 <= dense <= columns, "rows")
+        check_field(
+            dense == width if places is None else 0 <= places.min() <= places.max() < width,
+            "places",
+        )
+        adjustment = part.array("adjustment", count, height, height)
+        stacked = Stack(np.arange(count), rows, places)
+        clusters.append(Clusters(stacked, adjustment, part.get("heavy", bool)))
+    check_field(clusters, "clusters")
+    return ByCluster(mean, lift, saved.array("kernel", width, width), dense, tuple(clusters))

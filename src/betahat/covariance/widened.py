@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import stdtridf, stdtrit
+from scipy.special import stdtrit
 
 from betahat.arrays import Array
-from betahat.covariance.covariance import Covariance, SmallSample
+from betahat.covariance.covariance import Covariance, SmallSample, widening_df
+from betahat.covariance.meat import Meat, square_root
 
 # Past this ratio of standard errors, the customary ones are not worth showing.
 _MISLEADING = 2.0
@@ -40,7 +41,7 @@ class Widened(Covariance):
     def df_each(self, loadings: Array) -> Array:
         df, ratios = np.zeros(len(loadings)) + super().df_each(loadings), self.ratios(loadings)
         short = ratios > _NEGLIGIBLE
-        df[short] = np.minimum(df[short], stdtridf(0.975, stdtrit(self.df, 0.975) * ratios[short]))
+        df[short] = np.minimum(df[short], widening_df(self.df, ratios[short]))
         return df
 
     def wald(self, directions: Array, gaps: Array) -> tuple[float, float]:
@@ -69,19 +70,19 @@ def widened(usual: Covariance, safer: Array, coefficients: Array) -> Widened | N
     return both if both.ratios(coefficients).max(initial=0) <= _MISLEADING else None
 
 
-def at_least(usual: Covariance, safer: Covariance, coefficients: Array) -> Covariance:
-    """The `usual` standard errors, with intervals at least as wide as the `safer` one's.
+def widened_to(meat: Meat, usual: Covariance, total: Array, df: float, words: str) -> Covariance:
+    """The `usual` standard errors, with intervals as wide as the meat `total` gives on its `df`.
 
-    If that would leave a coefficient less than one degree of freedom, it is the `safer` alone.
+    If that would leave a coefficient less than one degree of freedom, it is that meat's alone.
     """
-    assert safer.root is not None
-    quantile = stdtrit(usual.df, 0.975)
-    both = with_safer(usual, safer.root * safer.scale * stdtrit(safer.df, 0.975) / quantile)
-    measured = coefficients[~usual.rests_on_undefined(coefficients)]
-    if quantile * both.ratios(measured).max(initial=0) > _WIDEST * _NEGLIGIBLE and safer.df > 1:
-        description = f"{usual.description}; replaced by {safer.description}"
-        return replace(safer, description=description, undefined=usual.undefined)
-    return replace(both, description=f"{usual.description}; widened to {safer.description}")
+    usual = replace(usual, df=min(usual.df, meat.degrees.residual))  # no longer z tests
+    root, quantile = square_root(total), stdtrit(usual.df, 0.975)
+    both = with_safer(usual, meat.unit * root * stdtrit(df, 0.975) / quantile)
+    ratios = both.ratios(meat.solution.loadings[meat.measured(usual)])
+    if quantile * ratios.max(initial=0) > _WIDEST * _NEGLIGIBLE and df > 1:
+        description = f"{usual.description}; replaced by {words}"
+        return meat.covariance(usual.name, description, root, df, usual.undefined)
+    return replace(both, description=f"{usual.description}; widened to {words}")
 
 
 def with_safer(usual: Covariance, safer: Array) -> Widened:
