@@ -159,3 +159,18 @@ def test_score_adds_the_absorbed_effects_of_known_levels(data):
         for formula in ("poisson ~ a | g", "poisson ~ a + g")
     )
     assert (absorbed.mse, absorbed.deviance) == pytest.approx((dummies.mse, dummies.deviance))
+
+
+def test_a_search_that_validates_its_sizes_can_itself_be_validated():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 90))
+    data = {"x": x, "z": z, "y": rng.poisson(np.exp(x))}
+    found = bh.stepwise("y ~ x + z", data, family="poisson", criterion="cv", folds=3)
+    assert bh.cv(found, folds=3).n == 90
+
+
+def test_a_split_leaves_alone_the_columns_that_are_named_as_its_parts():
+    x, z, y = np.random.default_rng(0).normal(size=(3, 60))
+    plain = bh.stepwise("y ~ x + z", {"x": x, "z": z, "y": y + x + z}, split=0.5)
+    named = bh.stepwise("y ~ .", {"Searched": x, "held out": z, "y": y + x + z}, split=0.5)
+    assert list(named.best.coef.values()) == pytest.approx(list(plain.best.coef.values()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, count
 
 from betahat.arrays import Mask
 from betahat.data.block import Block
@@ -42,8 +43,8 @@ def both(condition: Node | None, more: Sequence[str]) -> str | None:
 def training_rows(folds: Folds, repeat: int, fold: int, name: str) -> Rows:
     """The training rows of a fold, in the same columns. Their `subset` calls them `name`."""
     rows = folds.rows
-    while rows.source.find(name) is not None:
-        name += "_"
+    names = chain([name], (f"{name}_{number}" for number in count(2)))
+    name = next(each for each in names if rows.source.find(each) is None)
     frame_spec = rows.frame_spec._replace(
         subset=parse(both(rows.frame_spec.subset, [name]) or name)
     )
