@@ -10,8 +10,9 @@ import numpy as np
 from betahat.covariance.scores import Scores, least_squares_scores
 from betahat.design.batch import Weighting
 from betahat.design.least_squares import least_squares
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.fit.fit import Fit
+from betahat.fit.request import Request
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -36,6 +36,10 @@ class FormulaError(BetahatError):
         return "\n".join(map(printable, text.split("\n")))
 
 
+class CompletelySeparated(BetahatError):
+    """Every row is fitted exactly in the limit."""
+
+
 class BetahatWarning(UserWarning):
     """Something that changes the meaning of a result. The result's `notes` repeat it."""
 

@@ -14,9 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from betahat.arrays import Array
-from betahat.errors import BetahatError, warn
+from betahat.errors import BetahatError, CompletelySeparated, warn
 from betahat.estimators.glm.glm import glm
-from betahat.estimators.glm.solve import CompletelySeparated
 from betahat.estimators.ols.lm import lm
 from betahat.fit.codes import code_notes
 from betahat.fit.fit import Fit

@@ -12,8 +12,8 @@ import betahat as bh
 from betahat.design import folds as folding
 from betahat.design.folds import all_but_each, fold_products, make_folds, make_split
 from betahat.design.rows import Rows
-from betahat.estimators import assembly
 from betahat.estimators.ols.fit import LeastSquaresFit
+from betahat.fit import request
 from betahat.fit.capabilities import NO_LEAST_SQUARES
 from betahat.selection import validation
 
@@ -251,7 +251,7 @@ def test_ranking_builds_complete_rows_only_to_validate(data, block_rows, monkeyp
 
 
 def test_a_search_refuses_a_stream_at_once_if_its_covariance_will(streamed, data, monkeypatch):
-    monkeypatch.delattr(assembly, "prepare")
+    monkeypatch.delattr(request, "prepare")
     with pytest.raises(bh.BetahatError, match="needs all the rows in memory"):
         bh.stepwise("y ~ x + z", streamed(data), cov="HAC")
 

@@ -2,89 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from betahat.covariance.absorbed import with_level_error
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.sandwich import estimate_covariance
-from betahat.covariance.spec import CovarianceSpec
-from betahat.data.opening import Data, as_source
 from betahat.design.demeaning import demeaning_of
 from betahat.design.frame import RowCounts
-from betahat.design.lagged import Timeline
 from betahat.design.least_squares import constant_direction
-from betahat.design.prepare import prepare, reading_notes
+from betahat.design.prepare import reading_notes
 from betahat.design.rows import Rows
-from betahat.design.weights import PRECISION, WeightType, weight_type_of
-from betahat.errors import check_fraction, warn
+from betahat.errors import warn
 from betahat.fit.absorbed import Absorbed
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.fit.notes import degeneracies, weight_notes
-from betahat.fit.recipe import Recipe
-from betahat.formula.lags import lags_in
-from betahat.formula.parser import parse
-from betahat.formula.terms import Formula
+from betahat.fit.request import Request
 from betahat.linalg.solution import Solution
 from betahat.notes import Note
 
 F = TypeVar("F", bound=Fit)
-
-_COVARIANCE_OPTIONS = ("cov", "cluster", "lags", "time", "group")
-
-
-class Request(NamedTuple):
-    """A call of an estimator, with the options that all estimators share already checked."""
-
-    recipe: Recipe
-    errors: CovarianceSpec
-    level: float
-    weight_type: WeightType = PRECISION
-
-    @classmethod
-    def of(
-        cls,
-        estimator: Callable[..., Any],
-        arguments: Mapping[str, Any],
-        errors: CovarianceSpec | None = None,
-    ) -> Request:
-        """From the estimator's arguments as they were given, which `update` will give it again."""
-        options = {name: arguments[name] for name in arguments if name not in ("formula", "data")}
-        weight_type = weight_type_of(
-            options.get("weight_type", "precision"), options.get("weights")
-        )
-        given = {name: options.get(name) for name in _COVARIANCE_OPTIONS}
-        errors = errors or CovarianceSpec.of(**given, weight_type=weight_type)
-        level = check_fraction("level", options.get("level", 0.95))
-        return cls(Recipe(estimator, options), errors, level, weight_type)
-
-    def rows(
-        self,
-        formula: str | Formula,
-        data: Data,
-        groups: Sequence[str] = (),
-        extra: Sequence[str] = (),
-        **more: Any,
-    ) -> Rows:
-        """The model's rows. The estimator's own `groups`, `extra` and `more` go to `prepare`."""
-        source, errors, options = as_source(data), self.errors, self.recipe.options
-        errors.check_source(source)
-        time = options.get("time")
-        if isinstance(formula, str) and not lags_in([parse(formula)]):
-            errors.check_time_is_used()
-        return prepare(
-            formula,
-            source,
-            weights=options.get("weights"),
-            weight_type=self.weight_type,
-            subset=options.get("subset"),
-            timeline=Timeline(time, options.get("group")) if time else None,
-            groups=list(dict.fromkeys([*groups, *errors.groups])),
-            extra=list(dict.fromkeys([*extra, *errors.extra])),
-            **more,
-        )
 
 
 def assemble(

@@ -9,10 +9,10 @@ import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
 from betahat.design.rows import Rows
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, CompletelySeparated
 from betahat.estimators.glm.model import Model
-from betahat.estimators.glm.solve import CompletelySeparated
-from betahat.estimators.glm.submodels import Submodel, Submodels
+from betahat.estimators.glm.submodels import Submodels
+from betahat.fit.submodels import Submodel
 from betahat.notes import Advice, Note, option
 from betahat.results import f_tail
 from betahat.selection.candidates import Candidate, Scope, information_criterion

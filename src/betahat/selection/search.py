@@ -21,7 +21,6 @@ from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count, check_fraction, warn
-from betahat.estimators.assembly import Request
 from betahat.estimators.glm.families import family_and_link
 from betahat.estimators.glm.glm import glm
 from betahat.estimators.glm.model import Model
@@ -31,6 +30,7 @@ from betahat.fit.links import generalized_link
 from betahat.fit.notes import SEARCHED
 from betahat.fit.predict import Prediction
 from betahat.fit.recipe import Recipe
+from betahat.fit.request import Request
 from betahat.formula.design import MOST_COLUMNS
 from betahat.formula.syntax import quote_name
 from betahat.formula.terms import Formula

@@ -52,6 +52,11 @@ class Family:
         """What the information criteria count besides the coefficients."""
         return int(not self.discrete)
 
+    @property
+    def without_likelihood(self) -> str:
+        """What has no likelihood, where `loglik` is NaN."""
+        return f"the {self.name} family" if self.quasi else "a count that is not whole"
+
     def outside(self, y: Array) -> Mask:
         """The values that the response cannot take."""
         return np.zeros(len(y), bool)

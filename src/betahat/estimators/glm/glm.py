@@ -16,19 +16,19 @@ from betahat.design.binomial import trials
 from betahat.design.demeaning import Demeaning
 from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
-from betahat.errors import BetahatError, check_choice
-from betahat.estimators.assembly import Request, assemble
+from betahat.errors import BetahatError, CompletelySeparated, check_choice
+from betahat.estimators.assembly import assemble
 from betahat.estimators.glm.absorbed import solve_absorbed
-from betahat.estimators.glm.families import Family, family_and_link
+from betahat.estimators.glm.families import family_and_link
 from betahat.estimators.glm.fit import GLMFit, WorkingWeights
 from betahat.estimators.glm.incidental import Corrected, corrected
 from betahat.estimators.glm.limits import infinite_estimates, nothing_finite
 from betahat.estimators.glm.model import Model, Observations, observations, passes_over
 from betahat.estimators.glm.newton import Problem
-from betahat.estimators.glm.response import ResponseSummary, scan_response
-from betahat.estimators.glm.solve import CompletelySeparated, Maximum, solve
+from betahat.estimators.glm.response import ResponseSummary, saturated_loglik, scan_response
+from betahat.estimators.glm.solve import Maximum, solve
 from betahat.fit.links import generalized_link
-from betahat.formula.evaluate import evaluate_numbers
+from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
@@ -153,25 +153,6 @@ def glm(
     )
 
 
-def _saturated(rows: Rows, family: Family, batch: Batch) -> float:
-    design = rows.design
-    each, count = observations(design.formula, batch), trials(design.formula.response)
-    sizes = (
-        evaluate_numbers(count, batch.block, design.learned)
-        if count
-        else each.weights / each.copies
-    )
-    if count and batch.frame.used is not None:
-        sizes = sizes[batch.frame.used]
-    with np.errstate(all="ignore"):
-        return family.saturated(each.y, each.weights, sizes)
-
-
-def saturated_loglik(rows: Rows, family: Family) -> float:
-    """The part of the log-likelihood that does not depend on the means. It takes a pass."""
-    return rows.reduce(lambda batch: _saturated(rows, family, batch))
-
-
 class _Solved(NamedTuple):
     """The rows that were used, and the estimates from them."""
 
@@ -215,7 +196,7 @@ def _null_deviance_and_loglik(
         each = observations(design.formula, batch)
         with np.errstate(all="ignore"):
             null = model.deviance(each, model.link.moments(eta + each.offset))
-        return null, _saturated(rows, model.family, batch)
+        return null, saturated_loglik(rows, model.family, batch)
 
     null_deviance, saturated = rows.reduce(measure)
     if design.anchor and design.formula.offsets:

@@ -12,10 +12,11 @@ from betahat.arrays import Array, Mask
 from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
+from betahat.errors import CompletelySeparated
 from betahat.estimators.glm.cone import Cone, find_cone
 from betahat.estimators.glm.model import Model, observations, passes_over
 from betahat.estimators.glm.separation import separated
-from betahat.estimators.glm.solve import CompletelySeparated, Maximum
+from betahat.estimators.glm.solve import Maximum
 from betahat.fit.combination import is_estimable
 from betahat.formula.design import Design
 from betahat.linalg.matrix import Matrix

@@ -8,10 +8,12 @@ import numpy as np
 
 from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
+from betahat.design.binomial import trials
 from betahat.design.frame import RowCounts
 from betahat.design.rows import Rows
 from betahat.estimators.glm.families import Family
 from betahat.estimators.glm.model import Observations, check_response, observations
+from betahat.formula.evaluate import evaluate_numbers
 from betahat.linalg.matrix import stack
 
 # A sample has this many rows for each column, and is worth taking if it is at most this share.
@@ -50,6 +52,21 @@ def scan_response(rows: Rows, family: Family) -> ResponseSummary:
     return ResponseSummary(
         counts, float(weight), float(total / weight), joined(parts) if parts else None
     )
+
+
+def saturated_loglik(rows: Rows, family: Family, batch: Batch) -> float:
+    """The part of a batch's log-likelihood that does not depend on the means."""
+    design = rows.design
+    each, count = observations(design.formula, batch), trials(design.formula.response)
+    sizes = (
+        evaluate_numbers(count, batch.block, design.learned)
+        if count
+        else each.weights / each.copies
+    )
+    if count and batch.frame.used is not None:
+        sizes = sizes[batch.frame.used]
+    with np.errstate(all="ignore"):
+        return family.saturated(each.y, each.weights, sizes)
 
 
 def _share(rows: Rows) -> float:

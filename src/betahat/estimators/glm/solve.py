@@ -14,7 +14,7 @@ from scipy import special
 from betahat.arrays import Array
 from betahat.data.parallel import add, thread_map
 from betahat.data.source import block_size
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, CompletelySeparated
 from betahat.estimators.glm.families import NegativeBinomial
 from betahat.estimators.glm.model import Model, Observations
 from betahat.estimators.glm.newton import MOST_STEPS, Diverging, Point, Problem, not_converged
@@ -36,10 +36,6 @@ _NOTHING_FINITE = (
     "The predictors separate the outcomes perfectly, or the response never varies, so no "
     "coefficient has a finite estimate. Use " + option("method", "firth") + ", or fewer terms."
 )
-
-
-class CompletelySeparated(BetahatError):
-    """Every row is fitted exactly in the limit."""
 
 
 class Maximum(NamedTuple):

@@ -18,7 +18,7 @@ from betahat.design.prepare import expand_on
 from betahat.design.rows import Rows
 from betahat.design.weights import FREQUENCY, refuse_sampling
 from betahat.errors import BetahatError, check_choice
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.gls.autoregressive import autoregressive
 from betahat.estimators.gls.correlation import Correlation
 from betahat.estimators.gls.exchangeable import exchangeable
@@ -35,6 +35,7 @@ from betahat.estimators.gls.search import (
 from betahat.estimators.gls.structure import Structure, asked_for
 from betahat.estimators.gls.whitening import Decorrelation
 from betahat.estimators.profiled import METHODS, ProfiledLikelihood
+from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.notes import Note, option
 from betahat.wording import listing

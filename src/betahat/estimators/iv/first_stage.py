@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import product
 
 from betahat.design.demeaning import demeaned, demeaning_of
-from betahat.estimators.assembly import Request
 from betahat.estimators.iv.stages import Stages
 from betahat.estimators.ols.fit import LeastSquaresFit
 from betahat.estimators.ols.lm import fit_rows, lm
 from betahat.fit.recipe import Recipe
+from betahat.fit.request import Request
 from betahat.formula import functions
 from betahat.formula.design import CodedTerm, Design
 from betahat.formula.parser import parse

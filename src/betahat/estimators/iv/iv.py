@@ -13,12 +13,13 @@ from betahat.design.demeaning import within_least_squares
 from betahat.design.least_squares import constant_direction
 from betahat.design.prepare import expand_on
 from betahat.design.singletons import informative
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.iv.columns import JointColumns
 from betahat.estimators.iv.diagnostics import diagnose
 from betahat.estimators.iv.fit import IVFit
 from betahat.estimators.iv.stages import Stages, second_covariance, second_stage
 from betahat.estimators.iv.terms import Roles, columns_in, listed_terms, overlooked, sort_terms
+from betahat.fit.request import Request
 from betahat.formula.design import Design
 from betahat.formula.lags import lags_in
 from betahat.formula.terms import Formula, term_name

@@ -13,7 +13,7 @@ from betahat.design.prepare import expand_on
 from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
 from betahat.errors import BetahatError, check_choice
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.mixed.columns import GroupingFactor, grouping_factors, with_formula
 from betahat.estimators.mixed.components import boundary_notes, profile_intervals
 from betahat.estimators.mixed.deviance import MixedDeviance
@@ -26,6 +26,7 @@ from betahat.estimators.mixed.search import maximize
 from betahat.estimators.mixed.sums import MixedSums, mixed_sums
 from betahat.estimators.mixed.uncertainty import kenward_roger, satterthwaite
 from betahat.estimators.profiled import METHODS
+from betahat.fit.request import Request
 from betahat.formula.random import grouping_columns, random_terms
 from betahat.formula.terms import Formula
 from betahat.linalg.solution import Solution

@@ -9,8 +9,9 @@ from betahat.data.opening import Data
 from betahat.design.demeaning import demeaned, within_least_squares
 from betahat.design.rows import Rows
 from betahat.design.singletons import informative
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.ols.fit import LeastSquaresFit
+from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.notes import Note
 

@@ -10,9 +10,8 @@ from betahat.arrays import Array, Indices, frozen
 from betahat.data.parallel import single_threaded_blas, thread_map
 from betahat.design.folds import Folds, pooled_error
 from betahat.design.rows import Rows
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, CompletelySeparated
 from betahat.estimators.glm.model import Model
-from betahat.estimators.glm.solve import CompletelySeparated
 from betahat.estimators.glm.submodels import Submodels
 from betahat.estimators.penalized.derivatives import table_of
 from betahat.estimators.penalized.proximal import ProximalPath, Query, TrainingSet

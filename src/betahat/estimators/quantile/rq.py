@@ -22,7 +22,7 @@ from betahat.design.frame import RowCounts
 from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, check_choice, check_fraction
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.limits import check_size
 from betahat.estimators.quantile.density import Density, Neighbours, ResidualTally, bandwidth
 from betahat.estimators.quantile.fit import (
@@ -33,6 +33,7 @@ from betahat.estimators.quantile.fit import (
 from betahat.estimators.quantile.preprocessing import solve_quantiles
 from betahat.fit.capabilities import NO_SCORES
 from betahat.fit.recipe import Recipe
+from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix

@@ -19,10 +19,11 @@ from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
 from betahat.design.weights import SAMPLING
 from betahat.errors import BetahatError, check_choice
-from betahat.estimators.assembly import Request, assemble
+from betahat.estimators.assembly import assemble
 from betahat.estimators.limits import check_size
 from betahat.estimators.resistant.fit import METHODS, ResistantFit
 from betahat.fit.capabilities import NO_SCORES
+from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.resistant import Resistant, resistant_fit
