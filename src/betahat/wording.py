@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 # Control characters and the marks that reorder text: either lets a name redraw a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -89,3 +89,10 @@ def quantile_name(tau: float) -> str:
     digits = f"{100 * tau:.10g}"
     ending = {"1": "st", "2": "nd", "3": "rd"}.get(digits[-1], "th")
     return f"{digits}{'th' if digits[-2:-1] == '1' else ending} percentile"
+
+
+def unused(heading: str, taken: Container[str]) -> str:
+    """The heading, with underscores added until it differs from those `taken`."""
+    while heading in taken:
+        heading += "_"
+    return heading

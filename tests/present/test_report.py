@@ -375,3 +375,12 @@ def test_an_event_study_is_drawn_as_one(tmp_path):
     fit = bh.lm(formula, bh.example("buses"), cluster="town")
     text = bh.report(fit, tmp_path / "r.html").path.read_text("utf-8")
     assert "The gap between the groups" in text and "What the model predicts" not in text
+
+
+def test_a_what_if_names_the_quantile_of_the_response_under_a_falling_transform(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.random(200)
+    fit = bh.rq("I(1/y) ~ x", {"x": x, "y": 1 / (2 + x + rng.random(200))}, quantile=0.8)
+    path = tmp_path / "report.md"
+    bh.report(fit, path, what_if=bh.what_if(fit, {"x": 0.1}, scale="response"))
+    assert "change in the 20th percentile of y" in path.read_text()

@@ -53,7 +53,7 @@ def discrete(known: Predictors, name: str) -> bool:
 
 
 def span(known: Predictors, name: str) -> tuple[float, float]:
-    """Its range. Any two values show a straight line, so a printout or a constant borrows some."""
+    """Its range. If that is unknown or a single point, any two values, which show a line."""
     low, high = known.extent(name)[:2] if measured(known, name) else (1.0, 2.0)
     return low, high if high > low else low + max(abs(low), 1)
 

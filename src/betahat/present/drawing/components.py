@@ -65,7 +65,7 @@ def component_residual(fit: Fit, *, terms: Terms = None) -> Figure:
 
 
 def _own_coefficients(predictors: Predictors, name: str) -> Array:
-    """θ, with zeros but for the terms in this predictor."""
+    """θ, with zeros except for the terms in this predictor."""
     theta = np.zeros_like(every := predictors.fit.solution.theta)
     for term in predictors.fit.design.terms:
         if name in predictors.of(term.variables[0]):

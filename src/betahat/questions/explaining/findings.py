@@ -5,27 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.arrays import Array, Indices
 from betahat.data.block import Block
 from betahat.fit.fit import Fit
-from betahat.formula import functions
-from betahat.formula.evaluate import evaluate
-from betahat.formula.lags import is_plain
-from betahat.formula.syntax import Node, quote_name
 from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.points import encode, repeated, to_matrix
 from betahat.inference.marginal.quantities import Estimated, Quantities
+from betahat.questions.explaining.shapes import Shape, shape_of
 from betahat.questions.phrasing import MOST_NAMED
-from betahat.questions.typical import Typical, discrete, measured, rounded, span
+from betahat.questions.typical import Typical, measured, rounded, span
 from betahat.results import Test, f_test
 from betahat.wording import listing
-
-Shape = Literal["levels", "condition", "line", "log", "curve"]
 
 # A logged predictor is described by this multiple.
 RATIO = 1.1
@@ -106,53 +101,12 @@ class Finder:
 
     def __init__(self, known: Predictors, names: Sequence[str]) -> None:
         self.known, self.fit = known, known.fit
-        self._shapes = {name: self._shape(name) for name in names}
+        self._shapes = {name: shape_of(known, name) for name in names}
         wanted = [name for name in names if self._shapes[name][0] == "curve"]
         wanted += [other for name in names for other in known.partners(name)]
         self._stand_ins = [known.stand_in(name) for name in known.names]
         self._typical = Typical(known, wanted)
         self._crossed: dict[tuple[object, ...], Array] = {}
-
-    def _shape(self, name: str) -> tuple[Shape, Sequence[float]]:
-        """How the terms depend on a predictor, and two values that show it if two can.
-
-        This goes by the terms' values across its range, so it does not matter how they are spelled.
-        """
-        if discrete(self.known, name):
-            return "levels", ()
-        nodes, (low, high) = self.known.variables(name), span(self.known, name)
-        own = set(nodes)
-        if len(own) > 1 and any(len(own & set(t)) > 1 for t in self.fit.design.formula.terms):
-            return "curve", ()
-        if all(is_plain(node) or node.code == name for node in nodes):
-            return "line", (low, high)
-        if len(nodes) == 1 and nodes[0].bare().code == f"is.na({quote_name(name)})":
-            return "condition", (low, math.nan)
-        # Uneven steps, so that no period fits them; and the numbers at which a term might break.
-        marks = [functions.literal(p) for node in nodes for p in node.walk() if p.form == "number"]
-        x = np.unique(
-            np.clip([*(low + (high - low) * np.linspace(0, 1, 33) ** 1.5), *marks], low, high)
-        )
-        values = np.vstack([self._probe(node, name, x) for node in nodes])
-        if len(nodes) == 1 and nodes[0].columns() == [name] and set(values.flat) == {0, 1}:
-            return "condition", (x[values[0].argmin()], x[values[0].argmax()])
-        if not any(node.code in self.fit.design.levels for node in nodes):
-            if _straight(values, x):
-                return "line", (low, high)
-            if low > 0 and _straight(values, np.log(x)):
-                return "log", (low, high)
-        return "curve", ()
-
-    def _probe(self, node: Node, name: str, x: Array) -> Array:
-        """A variable where `name` is x, and any other column in it is at its last value."""
-        others = [self._range(other) for other in node.columns() if other != name]
-        block = Block(0, len(x), repeated(others, [-1] * len(others), len(x)) | {name: x})
-        return np.asarray(evaluate(node, block, self.fit.design.learned), float)
-
-    def _range(self, name: str) -> Axis:
-        if self.known.is_factor(name):
-            return self.known.usual(name)
-        return Axis.of_numbers(name, span(self.known, name))
 
     def finding(self, name: str) -> Finding:
         """A view for each of its first few partners, or else one that averages over them."""
@@ -298,14 +252,6 @@ class Finder:
         x, y = np.asarray(fine.values), rows[turns[0] - 1 : turns[0] + 2] @ self.fit.solution.theta
         vertex = x[turns] + (x[1] - x[0]) * (y[0] - y[2]) / (2 * (y[0] - 2 * y[1] + y[2]))
         return rounded(self.known, fine.name, vertex).labels[0], int(rises[turns[0] - 1])
-
-
-def _straight(values: Array, x: Array) -> bool:
-    """Whether each row of `values` is a straight line in x, and some row is not flat."""
-    rise = values[:, -1:] - values[:, :1]
-    line = values[:, :1] + rise * (x - x[0]) / (x[-1] - x[0])
-    slack = _NOISE * np.abs(rise) + 1e-14 * np.abs(values).max(axis=1, keepdims=True)
-    return bool(rise.any() and (np.abs(values - line) <= slack).all())
 
 
 def without_noise(fit: Fit, rows: Array, estimates: Array) -> Array:

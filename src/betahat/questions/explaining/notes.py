@@ -25,7 +25,7 @@ def reading_notes(
     *,
     unclear: bool,
 ) -> Iterator[Note]:
-    """For the predictors `names`. `unclear` is whether the overall test left its question open."""
+    """For the predictors `names`. `unclear` is whether the overall test was told as unclear."""
     fit, alpha = comparer.fit, 1 - comparer.level
     intervals = sum(len(each.stated) for each in described) + len(differences)
     if comparer.averages:
@@ -42,7 +42,7 @@ def reading_notes(
         yield Note("typical_values", text)
     yield from _on_errors(fit)
     yield from carry_over_notes(fit, names)
-    if unclear or any(_leaves_open(each, alpha) for each in described):
+    if unclear or any(_is_unclear(each, alpha) for each in described):
         yield Note(
             "unclear",
             "An unclear result is not evidence of absence: the interval shows how large an "
@@ -95,7 +95,7 @@ def _quotes_typical_values(compared: ComparedFinding) -> bool:
     return compared.finding.shape == "curve" or any(m and not m.levels for m in moderators)
 
 
-def _leaves_open(compared: ComparedFinding, alpha: float) -> bool:
+def _is_unclear(compared: ComparedFinding, alpha: float) -> bool:
     """Whether one of its sentences says that a test or an interval is unclear."""
     tests = [each.view.differs for each in compared.views]
     tests += [] if compared.unbounded else [compared.finding.overall]

@@ -70,7 +70,7 @@ def _of_predictors(
 
 
 def overall_unclear(fit: Fit, level: float) -> bool:
-    """Whether those sentences leave the association open."""
+    """Whether the overall test does not show an association at this level."""
     return fit.constant is not None and fit.f_test.p_value >= 1 - level
 
 

@@ -13,7 +13,7 @@ from betahat.data.block import Block
 from betahat.data.levels import Levels
 from betahat.data.sampling import Lottery, lots
 from betahat.linalg.gram import gram
-from betahat.questions.headings import unused
+from betahat.wording import unused
 
 SAMPLE_ROWS = 2000
 

@@ -27,9 +27,8 @@ from betahat.questions.exploring.summaries import (
     group_levels,
     summarize,
 )
-from betahat.questions.headings import unused
 from betahat.results import Result
-from betahat.wording import counted
+from betahat.wording import counted, unused
 
 MOST_GROUPS = 100
 _MOST_PRINTED = 10

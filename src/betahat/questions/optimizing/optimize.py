@@ -21,13 +21,12 @@ from betahat.fit.predict import Prediction
 from betahat.inference.marginal.axes import Axis, Predictors, as_number
 from betahat.notes import Advice, Note, option
 from betahat.questions.causes import causal_note
-from betahat.questions.headings import unused
 from betahat.questions.optimizing.limits import limit_notes, spelled
 from betahat.questions.optimizing.objective import ObjectiveFunction, held_values
 from betahat.questions.optimizing.problem import AllocationProblem
 from betahat.questions.optimizing.winner import winners_level
 from betahat.results import Result
-from betahat.wording import amount, listing, percent
+from betahat.wording import amount, listing, percent, unused
 
 MOST_VARIABLES = 50
 # The surface's points along each axis, for one variable and for two.
