@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.arrays import Array, Mask
 from betahat.design.batch import Batch
-from betahat.design.demeaning import Demeaning
+from betahat.design.demeaning import Demeaning, effects_on
 from betahat.errors import BetahatError
 from betahat.linalg.solution import Solution
 
@@ -101,6 +101,14 @@ class Refit(NamedTuple):
         loss: Callable[[Array, Array], Array],
     ) -> Refit:
         return cls(lambda multiples: absorb(multiples)[0], loss, absorb)
+
+    def estimates(self, multiples: Multiples) -> tuple[Solution, Callable[[Batch], Array] | None]:
+        """As `solve`, beside what any absorbed effects then add to each row's Xβ."""
+        if self.absorb is None:
+            return self.solve(multiples), None
+        solution, found = self.absorb(multiples)
+        values = [each @ -solution.theta[:, None] for each in found.coefficients]
+        return solution, lambda batch: effects_on(found.effects, values, batch)[0]
 
 
 class GroupEffects(NamedTuple):

@@ -1,47 +1,34 @@
-"""The models that a search may choose among, and the criteria that rank them."""
+"""The models that a search may choose among."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import NamedTuple
 
-import numpy as np
-
-from betahat.arrays import Array, Indices, Mask
 from betahat.errors import BetahatError
 from betahat.formula.design import Design
 from betahat.formula.lookup import find_terms
 from betahat.formula.syntax import Node
-from betahat.linalg.reduced import Reduced
 from betahat.notes import Note, option
-from betahat.results import f_tail
 from betahat.wording import counted
 
-CRITERIA = {
-    "aic": "AIC",
-    "aicc": "AICc",
-    "bic": "BIC",
-    "cp": "Mallows's Cp",
-    "adj_r2": "adjusted R²",
-    "cv": "cross-validation",
-}
-_BISECTIONS = 60
-_TIED = 1e-8
+Terms = frozenset[int]
 
 
 class Candidate(NamedTuple):
-    """A model: its terms' places, the rank of its columns with the intercept, and its RSS.
+    """A fitted model: its terms' places, and the rank of its columns with the intercept.
 
     Attributes:
+        misfit: What fitting minimised: the RSS, −2 log-likelihood or, without one, the deviance.
+            It is infinite if the model cannot be fitted.
         exact: False if an exact search stopped short of proving it the best of its size.
     """
 
-    terms: frozenset[int]
+    terms: Terms
     rank: int
-    rss: float
+    misfit: float
     exact: bool = True
 
 
@@ -55,8 +42,8 @@ class Scope:
     """
 
     design: Design
-    needs: tuple[frozenset[int], ...]
-    kept: frozenset[int]
+    needs: tuple[Terms, ...]
+    kept: Terms
     notes: tuple[Note, ...]
 
     @classmethod
@@ -84,7 +71,7 @@ class Scope:
         """The terms that a search may add or drop."""
         return [term for term in range(len(self.needs)) if term not in self.kept]
 
-    def completed(self, terms: Iterable[int]) -> frozenset[int]:
+    def completed(self, terms: Iterable[int]) -> Terms:
         """The smallest model that has these terms."""
         return self.kept | _closed(terms, self.needs)
 
@@ -114,16 +101,16 @@ class Scope:
             )
 
 
-def _closed(terms: Iterable[int], needs: Sequence[frozenset[int]]) -> frozenset[int]:
+def _closed(terms: Iterable[int], needs: Sequence[Terms]) -> Terms:
     return frozenset(needed for term in terms for needed in (term, *needs[term]))
 
 
-def _needs(design: Design) -> tuple[frozenset[int], ...]:
+def _needs(design: Design) -> tuple[Terms, ...]:
     """A term needs those that it contains, and any other that decides how it is coded.
 
     In `x:z + x:g` the factor g has a reference level only because x lies in an earlier term.
     """
-    needs: list[frozenset[int]] = []
+    needs: list[Terms] = []
     earlier: dict[frozenset[Node], int] = {}
     for place, term in enumerate(design.terms):
         variables = frozenset(term.variables)
@@ -141,108 +128,3 @@ def _needs(design: Design) -> tuple[frozenset[int], ...]:
         needs.append(_closed(within, needs))
         earlier[variables] = place
     return tuple(needs)
-
-
-class Criteria:
-    """Measures of fit, from a model's RSS and its number of coefficients k, as `Fit` has them.
-
-    AICc is AIC + 2K(K + 1)/(n − K − 1) with K = k + 1. Cp is RSS/σ̂² − n + 2k, with σ̂² from the
-    full model, and is NaN if that leaves no residuals.
-    """
-
-    def __init__(self, scope: Scope, reduced: Reduced, log_weights: float = 0.0) -> None:
-        self._n, self._log_weights, self._scope = reduced.n, log_weights, scope
-        self._variance = math.nan
-        if reduced.factor is not None:
-            full = reduced.regress(range(len(scope.design.names)))
-            if full.rss and full.rank < reduced.n:
-                self._variance = full.rss / (reduced.n - full.rank)
-        y, ones = reduced.rows[:, -1], reduced.rows[:, scope.design.anchor].sum(axis=1)
-        centred = y - ones * (ones @ y / (ones @ ones)) if scope.design.anchor else y
-        self._about_zero, self._about_mean = float(y @ y), float(centred @ centred)
-
-    def has_constant(self, models: Iterable[frozenset[int]]) -> bool | Mask:
-        """Whether each model spans the constant by construction."""
-        design = self._scope.design
-        if design.formula.intercept or not design.anchor:
-            return design.formula.intercept
-        anchor = [term.columns for term in design.terms].index(design.anchor)
-        return np.array([anchor in terms for terms in models])
-
-    def value(self, name: str, rss: Array, k: Indices, constant: bool | Mask) -> Array:
-        """A criterion, or "r2", for models with or without a `constant`."""
-        n = self._n
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if name == "cp":
-                return np.asarray(rss / self._variance - n + 2 * k)
-            if name in ("r2", "adj_r2"):
-                left = rss / np.where(constant, self._about_mean, self._about_zero)
-                left = np.where(k == constant, 1, left)
-                return np.asarray(1 - left * ((n - constant) / (n - k) if name == "adj_r2" else 1))
-            deviance = n * (np.log(2 * math.pi * rss / n) + 1) - self._log_weights
-            return information_criterion(name, deviance, k + 1, n)
-
-    def of(self, name: str, models: Sequence[Candidate]) -> Array:
-        terms, k, rss, _ = zip(*models, strict=True)
-        return self.value(name, np.array(rss), np.array(k), self.has_constant(terms))
-
-    def columns(self, models: Sequence[Candidate], criterion: str) -> dict[str, Array]:
-        """The measures of fit for a search's table."""
-        names = ["r2", "adj_r2", "cp", "aic", "bic", *["aicc"] * (criterion == "aicc")]
-        rss = np.array([model.rss for model in models], float)
-        return {"rss": rss} | {name: self.of(name, models) for name in names}
-
-    def tests(
-        self, model: Candidate, terms: Indices, rss: Array, rank: Indices
-    ) -> tuple[Array, Array]:
-        """The F statistic and p-value between a model and each that differs from it by a term."""
-        df, df_resid = np.abs(rank - model.rank), self._n - np.maximum(rank, model.rank)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = np.abs(rss - model.rss) / df / (np.minimum(rss, model.rss) / df_resid)
-        statistic = np.where((df == 0) | (rss == model.rss), 0, statistic)
-        return statistic, f_tail(statistic, np.maximum(df, 1), df_resid)
-
-    def warnings(self) -> Iterable[Note]:
-        """None: least squares can fit every model."""
-        return ()
-
-    def ceilings(self, name: str, least_rank: int, rss: Array) -> Array:
-        """From the least RSS at each rank, the RSS at which each would tie with the best of all.
-
-        Every criterion worsens as the RSS grows, so bisection finds it, from above.
-        """
-        k, constant = least_rank + np.arange(len(rss)), bool(self._scope.design.anchor)
-        best = badness(name, self.value(name, rss, k, constant), k).min()
-        low, high = np.zeros_like(rss), np.minimum(rss, self._about_zero)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            worse = badness(name, self.value(name, middle, k, constant), k) > best
-            low, high = np.where(worse, low, middle), np.where(worse, middle, high)
-        return high * (1 + _TIED)
-
-    def check(self, name: str) -> None:
-        if name == "cp" and math.isnan(self._variance):
-            raise BetahatError(
-                "Cp needs the full model's error variance, and the full model leaves no "
-                "residuals. Use "
-                + option("criterion", "bic")
-                + " or "
-                + option("criterion", "cv")
-                + "."
-            )
-
-
-def information_criterion(name: str, misfit: Array, parameters: Indices, n: int) -> Array:
-    """ "aic", "aicc" or "bic", from −2 log-likelihood."""
-    value = misfit + (math.log(n) if name == "bic" else 2) * parameters
-    if name != "aicc":
-        return np.asarray(value)
-    spare = n - parameters - 1
-    return np.where(
-        spare > 0, value + 2 * parameters * (parameters + 1) / np.maximum(spare, 1), np.inf
-    )
-
-
-def badness(criterion: str, values: Array, k: Indices) -> Array:
-    """A criterion turned so that less is better. A model without columns cannot be fitted."""
-    return np.where(k == 0, np.inf, -values if criterion == "adj_r2" else values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -13,20 +13,20 @@ import polars as pl
 
 from betahat.arrays import Array, Indices
 from betahat.design.batch import Batch
-from betahat.design.demeaning import absorbed_leverage, demeaning_of, effects_on
-from betahat.design.effects import EffectLevels
+from betahat.design.demeaning import absorbed_leverage, demeaning_of
 from betahat.design.folds import Folds, Turn
 from betahat.errors import BetahatError
-from betahat.fit.capabilities import Refit, require
+from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
-from betahat.fit.links import Link
 from betahat.linalg.lengths import RowLengths
-from betahat.linalg.reduced import Reduced
+from betahat.linalg.solution import Solution
 from betahat.notes import option
-from betahat.selection.losses import Losses, Measure, held_out_losses, on_response_scale
+from betahat.selection.candidates import Terms
+from betahat.selection.losses import FoldFits, Losses, Measure, held_out_losses
 from betahat.selection.parts import training_rows
-from betahat.selection.refitting import each_turn, in_each_turn
-from betahat.selection.search import Search, Searched
+from betahat.selection.refitting import each_factor, each_turn
+from betahat.selection.search import Search
+from betahat.selection.space import ModelSpace
 from betahat.wording import counted
 
 # Nearer to a leverage of 1 than this, e/(1 − h) has lost too many digits.
@@ -34,73 +34,58 @@ _NEAREST_ONE = 1e-6
 _MOST_REFITS = 2_500
 
 
-def least_squares_refits(fit: Fit, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
-    """Each turn's θ for the same columns. `lost` counts those that a turn cannot estimate."""
-    names = fit.design.names
+def refits(fit: Fit, folds: Folds, lost: Counter[str]) -> FoldFits:
+    """Each turn's fit of the same columns. `lost` counts those that a turn cannot estimate."""
 
-    def theta(training: Reduced) -> Array:
-        solution = training.regress(range(len(names)))
-        lost.update(compress(names, fit.solution.kept & ~solution.kept))
+    def theta(solution: Solution) -> Array:
+        lost.update(compress(fit.design.names, fit.solution.kept & ~solution.kept))
         return solution.theta[None]
 
-    return in_each_turn(folds, theta)
-
-
-def refits(
-    fit: Fit, refit: Refit, folds: Folds, lost: Counter[str]
-) -> tuple[dict[Turn, Array], dict[Turn, Callable[[Batch], Array]]]:
-    """As `least_squares_refits`, for any fit: by its own solver, with zero weight on the others.
-
-    Beside each θ is what any absorbed effects then add to a row.
-    """
-    effects: dict[Turn, Callable[[Batch], Array]] = {}
+    if fit.least_squares and not fit.least_squares.demeaned:
+        columns = range(len(fit.design.names))
+        return FoldFits(folds, each_factor(folds, lambda rows: theta(rows.regress(columns))))
     if len(folds.turns) > _MOST_REFITS:
         raise BetahatError(
             f"This would fit the model {len(folds.turns):,} times, and the limit is "
             f"{_MOST_REFITS:,}. Use fewer folds, such as " + option("folds", 10) + "."
         )
+    refit, effects = require(fit.refit, "Validation"), {}
 
-    def theta(turn: Turn) -> Array:
+    def by_own_solver(turn: Turn) -> Array:
         marks = folds.training_marks(*turn)
-
-        def multiples(batch: Batch) -> Array:
-            return marks[batch.positions()].astype(float)
-
         try:
-            absorb = refit.absorb
-            solution, found = absorb(multiples) if absorb else (refit.solve(multiples), None)
+            solution, added = refit.estimates(lambda batch: marks[batch.positions()].astype(float))
         except BetahatError as error:
             raise BetahatError("One of the training sets cannot be fitted. " + str(error)) from None
-        if found:
-            values = [each @ -solution.theta[:, None] for each in found.coefficients]
-            effects[turn] = partial(_added, found.effects, values)
-        lost.update(compress(fit.design.names, fit.solution.kept & ~solution.kept))
-        return solution.theta[None]
+        if added:
+            effects[turn] = added
+        return theta(solution)
 
-    return each_turn(folds, theta), effects
-
-
-def _added(effects: Sequence[EffectLevels], values: Sequence[Array], batch: Batch) -> Array:
-    return np.asarray(effects_on(effects, values, batch)[0])
+    thetas = each_turn(folds, by_own_solver)
+    limits = partial(fit.linear_predictor, fit.require_rows("Validation")) if fit.infinite else None
+    return FoldFits(folds, thetas, effects, limits)
 
 
-def searches(search: Search, folds: Folds, lost: Counter[str]) -> dict[Turn, Array]:
-    """Each turn's θ for the terms that the search picks on that turn's training rows."""
+def searches(search: Search, folds: Folds, lost: Counter[str]) -> FoldFits:
+    """As `refits`, for the terms that the search picks on each turn's training rows."""
 
-    def theta(training: Searched, terms: frozenset[int]) -> Array:
-        found, kept = search.estimate(training, terms)
-        lost.update(
-            folds.rows.design.names[j] for j in compress(search.scope.columns(terms), ~kept)
-        )
+    def theta(training: ModelSpace, terms: Terms) -> Array:
+        found, kept = training.estimates(terms)
+        columns = compress(search.scope.columns(terms), ~kept)
+        lost.update(folds.rows.design.names[column] for column in columns)
         return found[None]
 
-    def on_rows(turn: Turn) -> Array:
+    def dividing_again(turn: Turn) -> Array:
         outcome = search.run(training_rows(folds, *turn, "training"))
-        return theta(search.searched(outcome.estimation)[0], outcome.models[outcome.winner].terms)
+        return theta(search.space(outcome.estimation)[0], outcome.models[outcome.winner].terms)
 
-    if search.needs_rows:
-        return each_turn(folds, on_rows)
-    return in_each_turn(folds, lambda training: theta(training, search.choose(training)))
+    def searching(training: ModelSpace) -> Array:
+        models = search.strategy.models(training, search.criterion)
+        return theta(training, models[search.winner(models, training)].terms)
+
+    if search.criterion == "cv" or search.split is not None:
+        return FoldFits(folds, each_turn(folds, dividing_again))
+    return FoldFits(folds, search.each_space(folds, searching))
 
 
 def _table(folds: Sequence[int | str] | Indices, losses: Losses) -> pl.DataFrame:
@@ -131,7 +116,7 @@ class _SingleRows(Folds):
 
 
 def leave_one_out(
-    fit: Fit, folds: Folds, link: Link | None, weighted: bool, lost: Counter[str]
+    fit: Fit, folds: Folds, measure: Measure, lost: Counter[str]
 ) -> tuple[pl.DataFrame, Losses]:
     """By eᵢ/(1 − hᵢ), and by a refit for each row whose leverage is all but 1."""
     if not fit.df_resid:
@@ -143,33 +128,25 @@ def leave_one_out(
     if demeaning := demeaning_of(rows):
         demeaning.require_exact("Leaving out one row", "Use " + option("folds", 10) + ".")
     leverage = RowLengths(fit.solution.basis, fit.design.dense_at)
-    smearing = fit.smearing if link and link.smeared else None
+    link, weighted, _, smearing = measure
     listed = rows.source.in_memory  # a stream's rows are too many to list
 
-    def measure(batch: Batch) -> tuple[Array, Indices]:
+    def of_rows(batch: Batch) -> tuple[Array, Indices]:
         whitened = batch.whitened()
         remainder = 1 - leverage(whitened) - absorbed_leverage(rows, batch, whitened)
         alone = remainder < _NEAREST_ONE
-        errors = (-batch.matrix.dot(theta) - fit.added_effects(batch)) / np.where(
-            alone, 1, remainder
-        )
+        residuals = -batch.matrix.dot(theta) - fit.added_effects(batch)
+        errors = residuals / np.where(alone, 1, remainder)
         if link:
-            own = smearing.at(batch.matrix) if smearing else ()
-            errors = on_response_scale(link, rows.response(batch), errors, own)
+            y, own = rows.response(batch), smearing.at(batch.matrix) if smearing else ()
+            errors = link.observed(y) - link.mean(y - errors, own)
         terms = np.array(Losses.of(errors, batch.frame.weights if weighted else None)) * ~alone
         return terms if listed else terms.sum(axis=1, keepdims=True), batch.positions()[alone]
 
-    terms, alone = (np.concatenate(part, axis=-1) for part in zip(*rows.map(measure), strict=True))
+    terms, alone = (np.concatenate(part, axis=-1) for part in zip(*rows.map(of_rows), strict=True))
     if alone.size:
         singled = _SingleRows(rows, fit.n, len(alone) + 1, 1, 0, "", train=1.0, positions=alone)
-        if fit.absorbed:
-            thetas, effects = refits(fit, require(fit.refit, "Validation"), singled, lost)
-        else:
-            thetas, effects = least_squares_refits(fit, singled, lost), {}
-        losses = held_out_losses(
-            singled, thetas, Measure(link, weighted, effects=effects, groups=smearing)
-        )
-        refitted = np.array(losses)[:, 0, :, 0]
+        refitted = np.array(held_out_losses(refits(fit, singled, lost), measure))[:, 0, :, 0]
         if listed:
             terms[:, terms[0] == 0] = refitted
         else:

@@ -19,8 +19,7 @@ from betahat.fit.likelihood import comparable, same_restriction
 from betahat.fit.scales import choose_scale
 from betahat.notes import Note, option
 from betahat.results import Titled
-from betahat.selection.scoring import distribution_of, is_binomial
-from betahat.selection.validation import FitOrSearch, as_model, deal, fit_of, validate
+from betahat.selection.validation import FitOrSearch, as_model, deal, fit_of, is_binomial, validate
 from betahat.wording import counted
 
 _ORDERS = {"aic": "AIC", "bic": "BIC", "cv": "validation error"}
@@ -112,9 +111,9 @@ def rank(
 
 
 def _deviances_compare(fits: list[Fit]) -> bool:
-    """They do within one distribution, unless each fit has its own θ."""
-    distributions = set(map(distribution_of, fits))
-    return len(distributions) == 1 and not distributions & {None, "negbin"}
+    """They do within one family and its quasi form, unless each fit has its own θ."""
+    families = [fit.distribution.family.removeprefix("quasi") for fit in fits if fit.distribution]
+    return len(families) == len(fits) and len(set(families)) == 1 and "negbin" not in families
 
 
 def _criteria(

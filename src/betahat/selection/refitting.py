@@ -52,7 +52,7 @@ def reduce_rows(rows: Rows) -> tuple[Reduced, RowCounts]:
 
 
 def each_turn(folds: Folds, fit: Callable[[Turn], T]) -> dict[Turn, T]:
-    """A function of each turn, for fits that need the rows themselves."""
+    """A function of each turn, in order."""
     results = {}
     with progress("Validating", len(folds.turns)) as advance:
         for turn in folds.turns:
@@ -61,18 +61,14 @@ def each_turn(folds: Folds, fit: Callable[[Turn], T]) -> dict[Turn, T]:
     return results
 
 
-def in_each_turn(folds: Folds, fit: Callable[[Reduced], T]) -> dict[Turn, T]:
-    """A function of the rows outside each fold."""
-    results = {}
-    with progress("Validating", len(folds.turns)) as advance:
-        for turn, training in _training_sets(folds):
-            results[turn] = fit(training)
-            advance(1)
-    return results
+def each_factor(folds: Folds, fit: Callable[[Reduced], T]) -> dict[Turn, T]:
+    """A function of the factor of each turn's training rows."""
+    training = _training_sets(folds)
+    return each_turn(folds, lambda _: fit(next(training)))
 
 
-def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
-    """One pass serves, unless some training set is ill conditioned or aliased.
+def _training_sets(folds: Folds) -> Iterator[Reduced]:
+    """In the turns' order. One pass serves, unless a training set is ill conditioned or aliased.
 
     Then one more takes every fold's factor by QR, and those stand in for the rows. QR would fill
     in a wide categorical term, so with one of those the careful route reads the rows themselves.
@@ -82,7 +78,7 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
         whole, dealt = _all_rows(rows), rows.gather(folds.of)
         for repeat, fold in folds.turns:
             others = whole[folds.trains(dealt[repeat], fold)]
-            yield (repeat, fold), Reduced(others, rows.shift, len(others))
+            yield Reduced(others, rows.shift, len(others))
         return
 
     @cache
@@ -107,4 +103,4 @@ def _training_sets(folds: Folds) -> Iterator[tuple[Turn, Reduced]]:
             if fold in folds.held_out:
                 training = partial(blocks, repeat, fold)
                 factor, _ = factorize(cross.toarray(), training, rows.shift)
-                yield (repeat, fold), Reduced.of(factor, rows.shift, n, training)
+                yield Reduced.of(factor, rows.shift, n, training)

@@ -26,7 +26,6 @@ from betahat.fit.capabilities import Unavailable
 from betahat.fit.distribution import NO_DISTRIBUTION, Distribution
 from betahat.fit.equation import Equation
 from betahat.fit.estimates import Estimates
-from betahat.fit.fit import Fit
 from betahat.fit.links import Link
 from betahat.fit.means import MeanScale
 from betahat.fit.predict import predicting
@@ -120,15 +119,6 @@ def score(
             f"`score` has no option {listing(unknown)} for this model. Leave it out."
         )
     return _score_equation(model.equation(**options), source, level, scale, subset)
-
-
-def distribution_of(fit: Fit) -> str | None:
-    """That of a generalised linear model's deviance, which a quasi family shares."""
-    return fit.distribution.family.removeprefix("quasi") if fit.distribution else None
-
-
-def is_binomial(fit: Fit) -> bool:
-    return fit.distribution.chance if fit.distribution else False
 
 
 def _score_equation(

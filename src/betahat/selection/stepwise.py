@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,13 +15,11 @@ from betahat.data.opening import Data
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.formula.design import MOST_COLUMNS
 from betahat.formula.lookup import find_terms
-from betahat.linalg.reduced import Reduced
 from betahat.notes import option
 from betahat.progress import progress
-from betahat.selection.candidates import CRITERIA, Candidate, Criteria, Scope, badness
-from betahat.selection.likelihoods import Likelihoods
-from betahat.selection.search import Division, FitOptions, Search, Searched, Selection, criteria_of
-from betahat.selection.updates import Updates
+from betahat.selection.candidates import Candidate, Scope, Terms
+from betahat.selection.search import Search, Selection
+from betahat.selection.space import CRITERIA, ModelSpace, badness, use_cv_or
 
 DIRECTIONS = {"both": "Stepwise", "forward": "Forward", "backward": "Backward"}
 _MOST_WIDE_COLUMNS = 100_000
@@ -91,13 +89,7 @@ def stepwise(
     if path := bool(path) or criterion == "cv":
         direction = "backward" if direction == "both" else direction
     if criterion == "p" and path:
-        raise BetahatError(
-            "p-values cannot pick the best of a path. Use "
-            + option("criterion", "bic")
-            + " or "
-            + option("criterion", "cv")
-            + "."
-        )
+        raise BetahatError("p-values cannot pick the best of a path. " + use_cv_or("bic"))
     if criterion == "p" and direction == "both" and enter > remove:
         raise BetahatError(
             "With "
@@ -109,14 +101,7 @@ def stepwise(
     max_size = None if max_size is None else check_count("max_size", max_size, 0)
     strategy = StepwiseSearch(direction, path, max_size, enter, remove)
     from_small = direction == "forward" or start is not None
-    most_columns = _MOST_WIDE_COLUMNS if from_small else MOST_COLUMNS
-    division = Division(split, folds, group, seed)
-    options = FitOptions(
-        weights, weight_type, subset, cov, cluster, lags, group if time else None, time, level
-    )
-    search = Search.of(
-        formula, data, strategy, criterion, keep, division, options, (family, link), most_columns
-    )
+    search = Search.of(strategy, locals(), _MOST_WIDE_COLUMNS if from_small else MOST_COLUMNS)
     scope = search.scope
     if from_small:
         first = scope.completed(find_terms(scope.design, start, "start"))
@@ -128,7 +113,7 @@ def stepwise(
     )
     leading = _steps(scope, outcome.models)
     if criterion == "p":
-        leading |= _tests(outcome.models, outcome.criteria)
+        leading |= _tests(outcome.models, outcome.space)
     return search.result(title, leading, outcome)
 
 
@@ -142,10 +127,10 @@ def _steps(scope: Scope, models: list[Candidate]) -> dict[str, pl.Series]:
     }
 
 
-def _tests(models: list[Candidate], criteria: Criteria | Likelihoods) -> dict[str, pl.Series]:
+def _tests(models: list[Candidate], space: ModelSpace) -> dict[str, pl.Series]:
     tests = [
-        criteria.tests(
-            old, np.array([*old.terms ^ new.terms]), np.array([new.rss]), np.array([new.rank])
+        space.tests(
+            old, np.array([*old.terms ^ new.terms]), np.array([new.misfit]), np.array([new.rank])
         )
         for old, new in pairwise(models)
     ]
@@ -167,14 +152,14 @@ class StepwiseSearch(NamedTuple):
     max_size: int | None
     enter: float
     remove: float
-    start: frozenset[int] | None = None
+    start: Terms | None = None
 
     @property
     def stops_at_best(self) -> bool:
         return not self.path
 
-    def models(self, scope: Scope, reduced: Searched, criterion: str) -> list[Candidate]:
-        walk = _Walk(self, scope, reduced, criterion)
+    def models(self, space: ModelSpace, criterion: str) -> list[Candidate]:
+        walk = _Walk(self, space, criterion)
         models = [walk.model]
         with progress("Stepping", None, "steps") as advance:
             while walk.step():
@@ -187,67 +172,57 @@ class _Moves(NamedTuple):
     """The terms that could be added or dropped, and the model that each would give."""
 
     terms: Indices
-    rss: Array
+    misfit: Array
     rank: Indices
 
     def joined(self, other: _Moves) -> _Moves:
-        return _Moves(
-            np.append(self.terms, other.terms),
-            np.append(self.rss, other.rss),
-            np.append(self.rank, other.rank),
-        )
+        return _Moves(*(np.append(*pair) for pair in zip(self, other, strict=True)))
 
 
 _NO_MOVES = _Moves(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
 
 
 class _Walk:
-    """A search under way. Every move is priced, and the one taken is checked by a refit."""
+    """A search under way. The move that promises most is checked by a refit before it is taken."""
 
-    def __init__(
-        self, steps: StepwiseSearch, scope: Scope, searched: Searched, criterion: str
-    ) -> None:
-        self._steps, self._scope = steps, scope
-        # Within a path, validation has only sizes to choose among.
+    def __init__(self, steps: StepwiseSearch, space: ModelSpace, criterion: str) -> None:
+        self._steps, self._space, scope = steps, space, space.scope
+        # Validation chooses only among a path's sizes, so AIC orders the steps.
         self._criterion = "aic" if criterion == "cv" else criterion
-        self._criteria = criteria_of(scope, searched)
-        self._prices = Updates(scope, searched) if isinstance(searched, Reduced) else searched
-        self._most_rank = scope.most_rank(searched.n, steps.max_size)
-        scope.check_size(self._prices.fit(scope.kept).rank, searched.n, steps.max_size)
+        self._most_rank = scope.most_rank(space.n, steps.max_size)
+        scope.check_size(space.fit(scope.kept).rank, space.n, steps.max_size)
         start = frozenset(range(len(scope.needs))) if steps.start is None else steps.start
-        self.model, self._seen = self._prices.first(start), {start}
+        self.model, self._seen = self._space.first(start), {start}
 
     def step(self) -> bool:
         """Take the best move, if there is one to take."""
         moves = self._drops().joined(self._additions())
         checked: dict[int, Candidate] = {}
         while (move := self._best(moves)) is not None and move not in checked:
-            model = checked[move] = self._prices.fit(self.model.terms ^ {int(moves.terms[move])})
-            moves.rss[move], moves.rank[move] = model.rss, model.rank
+            model = checked[move] = self._space.fit(self.model.terms ^ {int(moves.terms[move])})
+            moves.misfit[move], moves.rank[move] = model.misfit, model.rank
         if move is None or checked[move].terms in self._seen:  # F tests can go round in a circle
             return False
-        self._prices.moved(self.model, checked[move])
+        self._space.moved(self.model, checked[move])
         self.model = checked[move]
         self._seen.add(self.model.terms)
         return True
 
     def _drops(self) -> _Moves:
-        model, scope = self.model, self._scope
+        model, scope = self.model, self._space.scope
         if self._steps.direction == "forward":
             return _NO_MOVES
         terms = sorted(model.terms - scope.kept.union(*(scope.needs[t] for t in model.terms)))
-        return _Moves(np.array(terms, np.intp), *self._prices.drops(model, terms))
+        return _Moves(np.array(terms, np.intp), *self._space.drops(model, terms))
 
     def _additions(self) -> _Moves:
-        model, needs = self.model, self._scope.needs
-        if self._steps.direction == "backward" or model.rank >= self._most_rank or not model.rss:
+        model, needs = self.model, self._space.scope.needs
+        if self._steps.direction == "backward" or model.rank >= self._most_rank or not model.misfit:
             return _NO_MOVES
         terms = [
             t for t, needed in enumerate(needs) if t not in model.terms and needed <= model.terms
         ]
-        return (
-            _Moves(np.array(terms), *self._prices.additions(model, terms)) if terms else _NO_MOVES
-        )
+        return _Moves(np.array(terms), *self._space.additions(model, terms)) if terms else _NO_MOVES
 
     def _best(self, moves: _Moves) -> int | None:
         """The place of the move to take; None if the walk is over."""
@@ -257,25 +232,24 @@ class _Walk:
             return int(idle[-1])  # as in R, a term that adds nothing goes first
         adding = (model.rank < moves.rank) & (moves.rank <= self._most_rank)
         allowed = adding | (dropping & (moves.rank > 0))  # a model needs a column
-        allowed &= moves.rss < np.inf  # or it cannot be fitted
+        allowed &= moves.misfit < np.inf  # or it cannot be fitted
         if not allowed.any():
             return None
         forced = steps.path or model.rank > self._most_rank
         if self._criterion == "p":
             return self._best_by_tests(moves, allowed & dropping, allowed & adding, forced)
         models = (model.terms ^ {term} for term in moves.terms.tolist())
-        values = self._badness(moves.rss, moves.rank, self._criteria.has_constant(models))
+        values = self._badness(models, moves.misfit, moves.rank)
         move = _first_least(values, allowed)
-        constant = self._criteria.has_constant([model.terms])
-        now = self._badness(np.array([model.rss]), np.array([model.rank]), constant)[0]
-        perfect = dropping[move] and not moves.rss[move]
+        now = self._badness([model.terms], np.array([model.misfit]), np.array([model.rank]))[0]
+        perfect = dropping[move] and not moves.misfit[move]
         return move if forced or perfect or not _at_most(now, values[move]) else None
 
     def _best_by_tests(
         self, moves: _Moves, dropping: Mask, adding: Mask, forced: bool
     ) -> int | None:
         """The weakest term that may leave, or else the strongest that may enter."""
-        statistic, p = self._criteria.tests(self.model, *moves)
+        statistic, p = self._space.tests(self.model, *moves)
         if (leaving := dropping & (forced | (p > self._steps.remove))).any():
             return _first_least(-p, leaving)
         if (entering := adding & ((p < self._steps.enter) | (self.model.rank == 0))).any():
@@ -283,8 +257,8 @@ class _Walk:
             return _first_least(-statistic, entering & least)
         return None
 
-    def _badness(self, rss: Array, rank: Indices, constant: bool | Mask) -> Array:
-        values = self._criteria.value(self._criterion, rss, rank, constant)
+    def _badness(self, models: Iterable[Terms], misfit: Array, rank: Indices) -> Array:
+        values = self._space.value(self._criterion, models, misfit, rank)
         return badness(self._criterion, values, rank)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -21,9 +21,10 @@ from betahat.linalg.solution import Solution
 from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
 from betahat.notes import Advice, Note, option
 from betahat.progress import progress
-from betahat.selection.candidates import CRITERIA, Candidate, Criteria, Scope
-from betahat.selection.search import Division, FitOptions, Search, Searched, Selection
-from betahat.selection.updates import Updates
+from betahat.selection.candidates import Candidate, Scope, Terms
+from betahat.selection.least_squares import LeastSquaresSpace
+from betahat.selection.search import Search, Selection
+from betahat.selection.space import CRITERIA, ModelSpace
 
 # A node costs the cube of its columns, and cannot be interrupted.
 _MOST_FREE_COLUMNS = 1_200
@@ -87,11 +88,7 @@ def best_subsets(
             f"`nbest` is {nbest:,}, and the limit is {_MOST_NBEST:,}. Ask for fewer."
         )
     strategy = Exhaustive(None if max_size is None else check_count("max_size", max_size, 0), nbest)
-    division = Division(split, folds, group, seed)
-    options = FitOptions(
-        weights, weight_type, subset, cov, cluster, lags, group if time else None, time, level
-    )
-    search = Search.of(formula, data, strategy, criterion, keep, division, options, (family, link))
+    search = Search.of(strategy, locals())
     scope = search.scope
     _check_limits(scope)
     outcome = search.run(search.rows)
@@ -126,8 +123,8 @@ def _check_limits(scope: Scope) -> None:
         )
 
 
-def _every_model(scope: Scope, max_size: int | None) -> list[frozenset[int]]:
-    """Each comes after those within it. A term is taken to add at least one coefficient."""
+def _every_model(scope: Scope, max_size: int | None) -> list[Terms]:
+    """Each comes after the models nested in it. Every term is assumed to add a coefficient."""
     models = [scope.kept]
     for term in scope.free:
         within = (terms for terms in models if scope.needs[term] <= terms)
@@ -156,38 +153,34 @@ class Exhaustive(NamedTuple):
     def stops_at_best(self) -> bool:
         return False
 
-    def models(self, scope: Scope, reduced: Searched, criterion: str) -> list[Candidate]:
-        if not isinstance(reduced, Reduced):
-            scope.check_size(reduced.first(scope.kept).rank, reduced.n, self.max_size)
-            every = _every_model(scope, self.max_size)
-            fitted = []
-            with progress("Fitting subsets", len(every)) as advance:
-                for terms in every:
-                    fitted.append(reduced.fit(terms))
-                    advance(1)
-            return self._best_of_each_rank(scope, reduced.n, fitted)
+    def models(self, space: ModelSpace, criterion: str) -> list[Candidate]:
+        scope, reduced = space.scope, space.reduced
+        if reduced is None:
+            scope.check_size(space.first(scope.kept).rank, space.n, self.max_size)
+            return self._best_of_each_rank(space, _every_model(scope, self.max_size))
         columns = [*scope.columns(scope.kept), *scope.columns(scope.free)[scope.intercept :]]
         full = reduced.regress(columns)
         models = self._search(scope, reduced, columns, full, criterion)
         if full.kept.all() or not _loses_residuals(reduced, columns, full):
             return models
-        # Whether a column is aliased then depends on the model, so try both readings.
+        # Whether a column is aliased then depends on the model, so search both ways.
         literal = reduced.literal()
         models += self._search(scope, literal, columns, literal.regress(columns), None)
-        updates, found = Updates(scope, reduced), {model.terms for model in models}
-        return self._best_of_each_rank(scope, reduced.n, map(updates.fit, found))
+        return self._best_of_each_rank(space, {model.terms for model in models})
 
-    def _best_of_each_rank(
-        self, scope: Scope, n: int, models: Iterable[Candidate]
-    ) -> list[Candidate]:
+    def _best_of_each_rank(self, space: ModelSpace, models: Collection[Terms]) -> list[Candidate]:
+        """By fitting each of the models."""
+
         def order(model: Candidate) -> tuple[float, int, list[int]]:
-            return float(f"{model.rss:.{_TIED_DIGITS}g}"), len(model.terms), sorted(model.terms)
+            return float(f"{model.misfit:.{_TIED_DIGITS}g}"), len(model.terms), sorted(model.terms)
 
         by_rank: defaultdict[int, list[Candidate]] = defaultdict(list)
-        for model in models:
-            if model.rss < np.inf:
-                by_rank[model.rank].append(model)
-        ranks = sorted(k for k in by_rank if k <= scope.most_rank(n, self.max_size))
+        with progress("Fitting subsets", len(models)) as advance:
+            for model in map(space.fit, models):
+                if model.misfit < np.inf:
+                    by_rank[model.rank].append(model)
+                advance(1)
+        ranks = sorted(k for k in by_rank if k <= space.scope.most_rank(space.n, self.max_size))
         return [model for k in ranks for model in sorted(by_rank[k], key=order)[: self.nbest]]
 
     def _search(
@@ -212,7 +205,7 @@ class Exhaustive(NamedTuple):
         ceilings = None
         anchored = set(scope.design.anchor) <= set(fixed)  # or adjusted R² has two baselines
         if criterion and criterion != "cv" and anchored:
-            ceilings = partial(Criteria(scope, reduced).ceilings, criterion, base)
+            ceilings = partial(LeastSquaresSpace(scope, reduced).ceilings, criterion, base)
         with progress("Searching subsets", None, "branches") as advance:
             found, _ = best_of_each_size(
                 r,

@@ -6,14 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from betahat.data.source import as_names
-from betahat.design.folds import (
-    Folds,
-    fold_columns,
-    with_levels,
-)
+from betahat.design.folds import Folds, fold_columns, with_levels
 from betahat.design.rows import Rows
 from betahat.display import Section
 from betahat.errors import BetahatError, warn
@@ -24,15 +19,8 @@ from betahat.fit.scales import scale_of_errors
 from betahat.notes import Note, option
 from betahat.results import Titled
 from betahat.selection.clustered_folds import clustered_folds, clustered_split, stays_whole
-from betahat.selection.held_out import (
-    fold_table,
-    least_squares_refits,
-    leave_one_out,
-    refits,
-    searches,
-)
+from betahat.selection.held_out import fold_table, leave_one_out, refits, searches
 from betahat.selection.losses import Measure, held_out_auc, held_out_losses
-from betahat.selection.scoring import is_binomial
 from betahat.selection.search import Selection
 from betahat.wording import counted, listing, number
 
@@ -105,10 +93,14 @@ def fit_of(model: FitOrSearch) -> Fit:
     return model.best if isinstance(model, Selection) else model
 
 
+def is_binomial(fit: Fit) -> bool:
+    return fit.distribution.chance if fit.distribution else False
+
+
 def _rows(model: FitOrSearch) -> tuple[Rows, int | None]:
     """The rows to divide, and their number if it is known."""
     if isinstance(model, Selection):
-        return model.search.rows, model.best.n if model.search.division.split is None else None
+        return model.search.rows, model.best.n if model.search.split is None else None
     require(model.refit, "Validation")
     return model.require_rows("Validation"), model.n
 
@@ -159,34 +151,23 @@ def validate(
     lost: Counter[str] = Counter()
     own_loss = None if fit.least_squares or by_mse else require(fit.refit, "Validation").loss
     name = "deviance" if own_loss and fit.deviance_tests else "mse"
-    auc = math.nan
+    groups = fit.smearing if chosen.smeared and model is fit else None
+    measure = Measure(link, weighted, own_loss, groups)
     exactly = chosen.smeared and folds.n <= _MOST_SMEARED
     if model is fit and fit.least_squares and folds.leaves_one_out and not exactly:
-        table, losses = leave_one_out(fit, folds, link, weighted, lost)
-        std_error = losses.row_error()
+        table, losses = leave_one_out(fit, folds, measure, lost)
+        std_error, auc = losses.row_error(), math.nan
     else:
-        groups = fit.smearing if chosen.smeared and model is fit else None
-        measure = Measure(link, weighted, own_loss, groups=groups)
-        if (
-            model is fit
-            and fit.deviance_tests
-            and (fit.deviance_tests.free > fit.solution.kept).any()
-        ):
-            measure = measure._replace(limits=partial(fit.linear_predictor, _rows(fit)[0]))
         if isinstance(model, Selection):
-            thetas = searches(model.search, folds, lost)
-        elif fit.least_squares and not fit.absorbed:
-            thetas = least_squares_refits(fit, folds, lost)
+            fits = searches(model.search, folds, lost)
         else:
-            thetas, effects = refits(fit, require(fit.refit, "Validation"), folds, lost)
-            measure = measure._replace(effects=effects)
-        losses = held_out_losses(folds, thetas, measure)
+            fits = refits(fit, folds, lost)
+        losses = held_out_losses(fits, measure)
         table = fold_table(losses, folds, deviance=name == "deviance")
-        if is_binomial(fit):
-            auc = held_out_auc(folds, thetas, measure)
-        judged = losses.of_loss() if name == "deviance" else losses
+        auc = held_out_auc(fits, weighted) if is_binomial(fit) else math.nan
+        judged = losses if name == "deviance" else losses.squared()
         if folds.train is None:
-            std_error = folds.std_error(judged.squares, judged.weight).item()
+            std_error = folds.std_error(judged.loss, judged.weight).item()
         else:
             std_error = judged.row_error()
     if lost:
@@ -216,14 +197,10 @@ def _cautions(model: FitOrSearch, folds: Folds, weighted: bool) -> Iterator[Note
     fit = fit_of(model)
     if fit.dependence.modelled and not fit.multilevel:
         _check_independent(fit.dependence.group, folds)
-    if (
-        fit.least_squares
-        and fit.likelihood
-        and fit.likelihood.parameters > fit.n - fit.df_resid + 1
-    ):
+    if fit.least_squares and fit.likelihood and fit.likelihood.structure:
         text = "The errors' structure is that estimated from all the rows; each fold reuses it."
         yield Note("structure_reused", text)
-    if fit.absorbed:
+    if fit.refit and fit.refit.absorb:
         text = "A held-out row whose level has no training rows is given the mean effect."
         yield Note("average_effects", text)
     if model is fit and SEARCHED in fit.caveats:
