@@ -48,7 +48,7 @@ class Stacked(Covariance):
     def df_each(self, loadings: Array) -> Array:
         """Satterthwaite's for a sum of independent estimates, and otherwise the least of theirs."""
         df = np.where(loadings != 0, self.own_df, np.inf).min(axis=1)
-        if self.name != CORRECTED:
+        if self.name != CORRECTED or (np.count_nonzero(loadings, axis=1) < 2).all():
             return np.asarray(df)
         parts = loadings**2 * self.variances
         total = parts.sum(axis=1)

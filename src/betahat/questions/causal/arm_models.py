@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from betahat.arrays import Indices
@@ -54,19 +51,19 @@ def arm_fits(
                     "Merge rare levels, or leave such rows out with " + TRIM_OR_SUBSET + "."
                 )
         if glm and arms.offset is not None:
-            fit = partial(generalized, glm, matrix, rows.shift, study.outcome, arms.offset[kept])
-            model = _checked(partial(fit, study.arms[place]), label, warnings)
+            offset, arm = arms.offset[kept], study.arms[place]
+            try:
+                found = generalized(glm, matrix, rows.shift, study.outcome, offset, arm)
+            except BetahatError:
+                found = None
+            model = _checked(found, label, warnings)
         models[place] = model
     return models
 
 
-def _checked(fit: Callable[[], Nuisance], label: str, warnings: list[Note]) -> Nuisance:
+def _checked(model: Nuisance | None, label: str, warnings: list[Note]) -> Nuisance:
     """An arm's generalised linear model, which must give every row a finite mean."""
     remedy = "Merge rare levels, use fewer covariates, or use " + option("method", "ipw") + "."
-    try:
-        model = fit()
-    except BetahatError:
-        model = None
     if model is None or not np.isfinite(model.fitted).all():
         raise BetahatError(
             f"The outcome's model has no finite fit in the arm {label!r}: the covariates predict "
