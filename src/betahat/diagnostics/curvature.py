@@ -27,6 +27,12 @@ _POWERS = ("fitted²", "fitted³")
 CURVED_SHARE = 0.005
 
 
+def square_and_cube(fitted: Array) -> Array:
+    """The two columns that RESET and the test of a link add."""
+    square = fitted * fitted
+    return np.array([square, square * fitted])
+
+
 class Powers(NamedTuple):
     """The square and cube of M·`slopes` − `centre`: the fitted values, less any offset, rescaled.
 
@@ -55,9 +61,7 @@ class Powers(NamedTuple):
         return cls(slopes / unit, centre / unit)
 
     def columns(self, matrix: Matrix) -> Array:
-        fitted = matrix.dot(self.slopes) - self.centre
-        square = fitted * fitted
-        return np.array([square, square * fitted])
+        return square_and_cube(matrix.dot(self.slopes) - self.centre)
 
     def added_to(self, rows: Rows) -> Rows:
         """The same rows, with the powers before y."""

@@ -14,6 +14,7 @@ from betahat.arrays import Array
 from betahat.covariance.meat import LEVERAGE_ONE
 from betahat.design.batch import Batch
 from betahat.design.demeaning import absorbed_leverage
+from betahat.fit.capabilities import Residuals
 from betahat.fit.fit import Fit
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
@@ -56,17 +57,18 @@ class Deletion:
             dispersion = self._total / (fit.df_resid or math.nan)
         self._sigma = math.sqrt(dispersion) or math.nan
 
-    def __call__(self, batch: Batch, whitened: Matrix) -> Measures:
+    def __call__(self, batch: Batch, whitened: Matrix, known: Residuals | None = None) -> Measures:
+        """The batch's measures. Its `weighted_residuals` may be `known` already."""
         leverage = self._leverage(whitened)
         leverage += absorbed_leverage(self._rows, batch, whitened)
         remainder = 1 - leverage
         pinned = leverage > LEVERAGE_ONE
         leverage[pinned], remainder[pinned] = 1, np.nan
-        deviance, pearson = self._fit.weighted_residuals(batch, whitened)
+        deviance, pearson = known or self._fit.weighted_residuals(batch, whitened)
         odds, standard = np.abs(leverage / remainder), deviance / np.sqrt(remainder)
         squares = standard**2
         student, pull = standard, squares * odds
-        if pearson is not deviance:
+        if pearson is not deviance:  # otherwise the general formulas reduce to those above
             pull = pearson**2 * odds
             student = np.copysign(np.sqrt(deviance**2 + pull), deviance)
             pull /= remainder

@@ -14,6 +14,7 @@ from betahat.design.batch import Batch
 from betahat.diagnostics.added_columns import score_tests
 from betahat.diagnostics.assumptions import influential
 from betahat.diagnostics.calls import ADD_CURVES, any_of, reformulating, updating
+from betahat.diagnostics.curvature import square_and_cube
 from betahat.diagnostics.deletion import Deletion
 from betahat.diagnostics.fitted_cells import FittedCells
 from betahat.diagnostics.missing_terms import AddedTerm, squares_and_products
@@ -68,7 +69,7 @@ class GeneralizedChecks:
     def _measure(self, batch: Batch) -> tuple[Extreme, Array, Array, Array]:
         whitened, eta = batch.whitened(), self.fit.linear_predictor(self._rows, batch)
         residuals = self.fit.weighted_residuals(batch, whitened)
-        measures = self._deletion(batch, whitened)
+        measures = self._deletion(batch, whitened, residuals)
         pull = Extreme.of(measures.cooks_d, measures, batch.origins())
         # Each product of a power of the standardised η and a power of the squared residual.
         z, squares = self._standardized(eta), residuals.pearson**2
@@ -95,7 +96,7 @@ class GeneralizedChecks:
             eta = self.fit.linear_predictor(self._rows, batch)
             z, group = self._standardized(eta), groups[self._cells.scale.cells(eta)]
             indicators = group == np.arange(_GROUPS)[:, None]
-            return [np.array([z**2, z**3]), indicators, *(t.columns(batch.matrix) for t in terms)]
+            return [square_and_cube(z), indicators, *(t.columns(batch.matrix) for t in terms)]
 
         return score_tests(self.fit, additions, self._allowed)
 

@@ -14,6 +14,7 @@ from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.diagnostics.added_columns import SampleRegression, explained_share, whitened_like
 from betahat.diagnostics.boxcox import scaled_powers
+from betahat.diagnostics.curvature import square_and_cube
 from betahat.diagnostics.masking import Masked, masked_outliers
 from betahat.diagnostics.missing_terms import candidates, straightening
 from betahat.diagnostics.residuals import SampledRows
@@ -70,7 +71,7 @@ class Trials:
     def _bends(self, slopes: Array) -> Array:
         """The whitened columns that RESET adds to a model with these coefficients."""
         centre = self._sample.plain.dot(slopes).mean()
-        return self._whitened(lambda block, _: _square_and_cube(block.dot(slopes) - centre))
+        return self._whitened(lambda block, _: square_and_cube(block.dot(slopes) - centre))
 
     @cached_property
     def _model(self) -> SampleRegression:
@@ -183,7 +184,7 @@ class Trials:
             if own is not None:
                 return own
             fitted = fitted / self._scales
-            return _square_and_cube(fitted - fitted.mean()) * self._scales
+            return square_and_cube(fitted - fitted.mean()) * self._scales
 
         df = plain.n - self._model.rank - fit.absorbed_rank * plain.n // fit.n
         return straightening(offered, y, bends, self._model, df, slight)
@@ -199,7 +200,3 @@ class Trials:
 def is_positive(rows: Rows) -> bool:
     """Whether the response is positive in every row."""
     return bool(rows.reduce(lambda batch: rows.response(batch).min(initial=1), min) > 0)
-
-
-def _square_and_cube(values: Array) -> Array:
-    return np.array([values**2, values**3])

@@ -153,7 +153,7 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
     time, clusters = fit.dependence.time, fit.dependence.clusters
     in_time = _places_in_time(fit, rows, time) if time else None
     squares, deletion = require(fit.least_squares, "`check`"), Deletion(fit)
-    theta = fit.solution.theta / -math.sqrt(squares.rss / fit.n)
+    unit = math.sqrt(squares.rss / fit.n)
     share = 1.1 * SAMPLE_ROWS / fit.n  # seven standard deviations more than are needed
 
     def products(batch: Batch, u: Array) -> tuple[Array, Array | None]:
@@ -169,7 +169,8 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
 
     def measure(batch: Batch) -> tuple[ResidualSums, Any, Gathered[SampledRows]]:
         whitened, positions = batch.whitened(), batch.positions()
-        residuals, measures = whitened.dot(theta), deletion(batch, whitened)
+        known = fit.weighted_residuals(batch, whitened)
+        residuals, measures = known.pearson / unit, deletion(batch, whitened, known)
         u, origins = residuals**2 - 1, batch.origins()
         moments, with_powers = products(batch, u)
         sums = ResidualSums(
