@@ -1,13 +1,14 @@
 """One penalised path of a generalised linear model, by proximal Newton (Lee et al. 2014).
 
 A pass for the information costs many times one for the gradient, so the information is kept for as
-long as each step is much shorter than the last. A path is a generator that asks for each pass, so
-that one reading of the rows can serve all the folds.
+long as each step is much shorter than the last, and the latest steps correct for its age. A path
+is a generator that asks for each pass, so that one reading of the rows can serve all the folds.
 """
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _MOST_STEPS, _MOST_HALVINGS = 300, 40
 # Steps are measured by the root of the share of the null deviance that they remove.
 _LONG = 0.3
 _CONTRACTION = 0.15
+# Older secants mislead, as the information changes along a path. So do nearly parallel ones.
+_MOST_SECANTS, _PARALLEL = 2, 1e-2
 # The objective may rise by this share of the null deviance through rounding alone.
 _SLACK = 1e-11
 
@@ -63,6 +66,32 @@ class _Checked(NamedTuple):
     quadratic: Quadratic
 
 
+class _Secants:
+    """Anderson's (1965) acceleration of the steps that one information matrix gives.
+
+    A secant holds how much the target, and the step to it, changed between two points at one λ.
+    That depends on the matrix's error and not on λ, so it corrects the steps at later λs too.
+    """
+
+    def __init__(self) -> None:
+        self._secants: deque[Array] = deque(maxlen=_MOST_SECANTS)
+        self._last: tuple[float, Array] | None = None
+
+    def corrected(self, penalty: float, beta: Array, target: Array) -> Array:
+        """Where the steps would end, if the first leads from `beta` to `target`."""
+        now = np.array([target, target - beta])
+        if self._last and self._last[0] == penalty:
+            change = now - self._last[1]
+            if size := np.linalg.norm(change[1]):
+                self._secants.append(change / size)
+        self._last = penalty, now
+        if not self._secants:
+            return target
+        of_targets, of_steps = np.stack(self._secants, axis=2)
+        shares = np.linalg.lstsq(of_steps, now[1], rcond=_PARALLEL)[0]
+        return np.asarray(target - of_targets @ shares * (target != 0))
+
+
 class ProximalPath:
     """Minimises deviance/2Σw plus the penalty, until a step is shorter than the `tolerance`."""
 
@@ -73,7 +102,6 @@ class ProximalPath:
     ) -> None:
         self._rows, self._l1_ratio, self._tolerance = rows, l1_ratio, tolerance
         self._advance, self._unit = advance, 0.0
-        self._miss: Array | float = 0.0
 
     def thetas(self, null: Array, penalties: Array) -> Generator[Query, Derivatives, Array]:
         """θ at each λ, from that of the `null` model."""
@@ -101,6 +129,7 @@ class ProximalPath:
         assert found.quadratic is not None
         quadratic = found.quadratic(self._rows.scaling)
         self._checked = _Checked(beta, found.slope, found.deviance, quadratic)
+        self._secants = _Secants()
         self._move(beta, found.slope)
 
     def _move(self, beta: Array, slope: Array) -> None:
@@ -111,21 +140,20 @@ class ProximalPath:
         """Quick steps ask for the gradient alone. If they stall, their end is checked; and if the
         objective has risen, the search goes back and takes only Newton's steps, halved as needed.
         """
-        before, quick, first, guess = math.inf, True, self._checked, None
+        before, quick = math.inf, True
         for _ in range(_MOST_STEPS):
             beta, checked = self._beta, self._checked
             target = checked.quadratic.minimum(beta, penalty, self._l1_ratio, self._pause)
-            length = math.sqrt(checked.quadratic.square(target - beta) / self._unit)
+            guess = self._secants.corrected(penalty, beta, target)
+            square = max(checked.quadratic.square(end - beta) for end in (target, guess))
+            length = math.sqrt(square / self._unit)
             contracting = length <= _CONTRACTION * before
             if length < self._tolerance * (1 if contracting else _CONTRACTION**2):
-                self._miss = target - guess if guess is not None and checked is first else 0.0
                 return target
             if quick and contracting and length < _LONG:
-                if guess is None:  # the first step at a λ misses by about what the last λ's did
-                    guess, target = target, target + self._miss * (target != 0)
-                slope = (yield self._query(target, full=False)).slope
+                slope = (yield self._query(guess, full=False)).slope
                 if quick := bool(np.isfinite(slope).all()):
-                    self._move(target, slope)
+                    self._move(guess, slope)
                     before = length
                     continue
             before = math.inf
