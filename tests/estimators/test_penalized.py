@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import betahat as bh
 from betahat.estimators.penalized import solving, training
-from betahat.linalg import elastic, ridge, standardized
+from betahat.linalg import elastic, ridge, screening, standardized
 
 FORMULA = "sales ~ TV * radio + newspaper + region"
 LAMBDAS = [1, 0.1, 0.01]
@@ -182,24 +182,33 @@ def test_kinds_of_folds(ads):
     assert errors(seed=1).equals(errors(seed=1)) and not errors(seed=1).equals(errors(seed=2))
 
 
-def test_a_wide_path_reads_every_column_about_once_for_each_penalty(monkeypatch):
+def test_a_wide_path_reads_few_of_its_columns_at_each_penalty(monkeypatch):
     x, y = sample(40, 12_000)
-    calls, pulls = [], standardized.RowProblem.pulls
-    monkeypatch.setattr(
-        standardized.RowProblem, "pulls", lambda *given: calls.append(1) or pulls(*given)
-    )
+    counts, tighten = [], screening._tighten
+
+    def counting(*given):
+        counts.append(len(read := tighten(*given)))
+        return read
+
+    monkeypatch.setattr(screening, "_tighten", counting)
     path = bh.lasso("y ~ .", table(x, y), folds=None)
-    assert breach(path, x, y) < 1e-9 and 100 <= len(calls) < 120
+    assert breach(path, x, y) < 1e-9 and 0 < sum(counts) < 0.3 * 100 * 12_000
     assert "30 largest" in str(path)
 
 
-def test_single_precision_never_understates_a_columns_pull():
+@pytest.mark.parametrize("size", [0, 1e-60, 1, 1e60])
+def test_screening_misses_no_column_and_understates_no_pull(size):
     rng = np.random.default_rng(0)
-    xy = rng.standard_cauchy((200, 300)) * 10.0 ** rng.integers(-80, 80, (200, 1))
-    for size in (0, 1e-60, 1, 1e60):
-        v = size * rng.standard_cauchy(300)
-        products, errors = standardized.SharedColumns(xy).rough_dot(v)
-        assert (np.abs(products - xy[:-1] @ v) <= errors).all()
+    xy = (rng.standard_cauchy((201, 300)) + 5) * 10.0 ** rng.integers(-80, 80, (201, 1))
+    center, factor = xy[:-1, :200].mean(axis=1), 1 / xy[:-1].std(axis=1)
+    screen = screening.Screen(screening.SharedColumns(xy), center, factor)
+    z, residual = (xy[:-1] - center[:, None]) * factor[:, None], size * rng.standard_cauchy(300)
+    for step in 10.0 ** rng.uniform(-5, 0, 60):
+        residual = residual * rng.uniform(-1, 2) + step * size * z[rng.integers(200)]
+        pulls, chosen = np.abs(z @ residual), rng.random(200) < 0.2
+        found, bounds = screen.above(residual, threshold := np.quantile(pulls, 0.9), chosen)
+        assert set(np.flatnonzero((pulls > threshold) & ~chosen)) <= set(found)
+        assert (bounds >= pulls[found]).all() and len(found) < 40
 
 
 def test_default_paths_end_near_least_squares_in_any_units(ads):
@@ -438,3 +447,17 @@ def test_far_off_columns_keep_their_digits_without_an_intercept(offset, n, p):
     np.testing.assert_allclose(path.coefs[0, 1:], expected, atol=1e-14 * offset)
     with pytest.raises(bh.BetahatError, match="standard deviations from zero"):
         bh.lasso("y ~ 0 + .", data, folds=2)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("shape", [(60, 4), (20, 30)])
+def test_one_far_off_column_takes_the_place_of_the_intercept(shape, l1_ratio, family):
+    x, y = sample(*shape)
+    options = {"l1_ratio": l1_ratio, "family": family, "lambdas": LAMBDAS, "folds": 3}
+    expected = bh.elastic_net("y ~ .", table(x, y**2), **options)
+    stamp = 1e9 + np.arange(len(y)) % 3
+    path = bh.elastic_net("y ~ 0 + .", table(x, y**2, stamp=stamp), **options)
+    assert_allclose(path.coefs[:, 1:-1], expected.coefs[:, 1:], atol=1e-6)
+    assert_allclose(path.coefs[:, -1] * 1e9, expected.coefs[:, 0], atol=1e-6)
+    assert_allclose(path.validation.loss, expected.validation.loss, rtol=1e-4)

@@ -164,3 +164,13 @@ def test_score_says_when_a_loaded_path_was_interpolated(tmp_path):
     bh.lasso("gaussian ~ x0 + x1", data, lambdas=[0.1, 0.01]).save(tmp_path / "path.json")
     (note,) = bh.score(bh.load(tmp_path / "path.json"), data, at=0.05).notes
     assert note.code == "interpolated"
+
+
+def test_a_wide_path_without_an_intercept_meets_the_optimality_conditions():
+    data, names = simulated(30, 45)
+    path = bh.lasso(f"poisson ~ 0 + {' + '.join(names)}", data, family="poisson", folds=None)
+    x, y = data.select(names).to_numpy(), data["poisson"].to_numpy()
+    pulls = (y - np.exp(path.coefs[:, 1:] @ x.T)) @ (x / x.std(axis=0)) / 30
+    shares, signs = pulls / path.lambdas[:, None], np.sign(path.coefs[:, 1:])
+    assert_allclose(shares[signs != 0], signs[signs != 0], atol=1e-5)
+    assert np.abs(shares).max() < 1 + 1e-5

@@ -65,30 +65,41 @@ def restate(m: Array, state: Array, beta: Array, candidates: Indices) -> None:
 
 
 @compiled
-def allowance(beta: Array, l1: float, spread: float, largest: float) -> float:
-    """The breach of the conditions that is allowed, with the rounding error in Zᵀ(y − Zβ).
+def allowances(
+    beta: Array, candidates: Indices, diagonal: Array, l1: float, spread: float, largest: float
+) -> Array:
+    """For each candidate, the breach that is allowed, with the rounding error in zᵀ(y − Zβ).
 
-    `spread` is ‖y‖, and `largest` is the largest diagonal entry of ZᵀZ.
+    `spread` is ‖y‖, and `largest` is the largest entry of `diagonal`, that of ZᵀZ. An entry below
+    1 is what the free columns left, and has the rounding error of the whole.
     """
-    size = 0.0
-    for value in beta:
-        size += abs(value)
-    rounding = _ROUNDING * (spread * math.sqrt(largest) + largest * size)
-    return min(_TOLERANCE * spread, _OF_PENALTY * l1) + rounding
+    allowed, size = np.empty(len(beta)), spread
+    for j in candidates:
+        allowed[j] = math.sqrt(min(max(diagonal[j], 1.0), largest))
+        size += abs(beta[j]) * allowed[j]
+    for j in candidates:
+        allowed[j] = min(_TOLERANCE * spread, _OF_PENALTY * l1) + _ROUNDING * size * allowed[j]
+    return allowed
 
 
 @compiled
-def violation(
-    m: Array, crossed: bool, state: Array, beta: Array, candidates: Indices, l1: float, l2: float
-) -> float:
-    """The largest breach of the conditions gⱼ = l₁·sign βⱼ, or |gⱼ| ≤ l₁ where βⱼ = 0."""
-    worst = 0.0
+def optimal(
+    m: Array,
+    crossed: bool,
+    state: Array,
+    beta: Array,
+    candidates: Indices,
+    l1: float,
+    l2: float,
+    allowed: Array,
+) -> bool:
+    """Whether the conditions hold: gⱼ = l₁·sign βⱼ, or |gⱼ| ≤ l₁ where βⱼ = 0."""
     for j in candidates:
         pull = (state[j] if crossed else _dot(m[j], state)) - l2 * beta[j]
         breach = abs(pull - math.copysign(l1, beta[j])) if beta[j] else abs(pull) - l1
-        if breach > worst or math.isnan(breach):
-            worst = breach
-    return worst
+        if not breach <= allowed[j]:
+            return False
+    return True
 
 
 @compiled
@@ -101,12 +112,12 @@ def descend(
     l1: float,
     l2: float,
     diagonal: Array,
-    tolerance: float,
+    allowed: Array,
     sweeps: int,
 ) -> None:
     """Coordinate descent (Friedman, Hastie and Tibshirani 2010), for l₂ > 0."""
     for _ in range(sweeps):
-        largest = 0.0
+        moving = False
         for j in candidates:
             pull = (state[j] if crossed else _dot(m[j], state)) + diagonal[j] * beta[j]
             new = (
@@ -116,8 +127,8 @@ def descend(
             if step:
                 _subtract(state, step, m[j])
                 beta[j] = new
-                largest = max(largest, abs(step) * (diagonal[j] + l2))
-        if largest <= tolerance / 10:
+                moving |= abs(step) * (diagonal[j] + l2) > allowed[j] / 10
+        if not moving:
             return
 
 
@@ -167,7 +178,7 @@ def settle(
     l1: float,
     l2: float,
     diagonal: Array,
-    tolerance: float,
+    allowed: Array,
     r: Array,
     active: Indices,
     size: int,
@@ -180,12 +191,8 @@ def settle(
     holds the Cholesky factor of their ZᵀZ + l₂I. Both are kept up to date.
     """
     capacity = len(active)
-    signs, slope, step, start = (
-        np.empty(capacity),
-        np.empty(capacity),
-        np.empty(capacity),
-        np.empty(capacity),
-    )
+    signs, slope = np.empty(capacity), np.empty(capacity)
+    step, start = np.empty(capacity), np.empty(capacity)
     pulls = np.empty(len(candidates))
     work = 0.0
     for turn in range(_MOST_ROUNDS):
@@ -194,16 +201,17 @@ def settle(
             j = active[i]
             start[i], signs[i] = beta[j], math.copysign(1.0, beta[j])
             slope[i] = (state[j] if crossed else _dot(m[j], state)) - l2 * beta[j] - l1 * signs[i]
-            unsettled |= abs(slope[i]) > tolerance / 2
+            unsettled |= abs(slope[i]) > allowed[j] / 2
 
         # At a new λ the old columns move first, which clears most of the others' breaches.
         before = size
         if turn or not unsettled:
             for k in range(len(candidates)):
                 j = candidates[k]
-                pulls[k] = 0.0 if beta[j] else state[j] if crossed else _dot(m[j], state)
+                pull = 0.0 if beta[j] else state[j] if crossed else _dot(m[j], state)
+                pulls[k] = pull if abs(pull) > l1 + allowed[j] / 2 else 0.0
             for _ in range(MOST_JOINING):
-                best, pull = -1, l1 + tolerance / 2
+                best, pull = -1, 0.0
                 for k in range(len(candidates)):
                     if abs(pulls[k]) > pull:
                         best, pull = k, abs(pulls[k])
@@ -275,11 +283,12 @@ def walk(
             r[i, i] = math.sqrt(max(pivot, 0.0) + JITTER * diagonal[j])
         for _ in range(_MOST_SETTLINGS):
             shared = m, crossed, state, beta, columns, l1, l2
-            size = settle(*shared, diagonal, allowance(beta, l1, spread, largest), r, active, size)
+            allowed = allowances(beta, columns, diagonal, l1, spread, largest)
+            size = settle(*shared, diagonal, allowed, r, active, size)
             for k in range(len(state)):
                 state[k] = target[k]
             restate(m, state, beta, columns)
-            if violation(*shared) <= allowance(beta, l1, spread, largest):
+            if optimal(*shared, allowances(beta, columns, diagonal, l1, spread, largest)):
                 break
         else:
             return False

@@ -91,8 +91,7 @@ class WarmSolver:
             problem.load(np.flatnonzero(start))
             self.beta = np.where(problem.diagonal > 0, start, 0)
         self.restate()
-        self._pulls = problem.pulls(self._state)
-        self._l1, self._l2 = float(self._pulls.max()), 0.0
+        self._l1 = self._l2 = 0.0
         self._factor, self._active, self._size = np.empty((0, 0)), np.empty(0, np.intp), 0
         self._stale = bool(self.beta.any())
 
@@ -105,7 +104,7 @@ class WarmSolver:
         """Move to the solution at these penalties, and say whether it was reached."""
         if self._l2 and not l2:  # only the ridge term kept dependent columns apart
             self._start()
-        threshold, self._l1, self._l2 = max(2 * l1 - self._l1, l1 / 2), l1, l2
+        threshold, self._l1, self._l2 = min(max(2 * l1 - self._l1, l1 / 2), l1), l1, l2
         chosen = self.beta != 0
         joining = self._strongest(chosen, threshold)
         while True:
@@ -113,19 +112,19 @@ class WarmSolver:
             self._problem.load(joining)
             if not self._solve_among(np.flatnonzero(chosen)):
                 return False
-            self._pulls = self._problem.pulls(self._state)
-            if not (joining := self._strongest(chosen, l1 + self._tolerance())).size:
+            if not (joining := self._strongest(chosen, l1)).size:
                 return True
 
     def _strongest(self, chosen: Mask, threshold: float) -> Indices:
         """Other columns whose pull passes the threshold: at most as many again as are chosen."""
-        found = np.flatnonzero((self._pulls > threshold) & ~chosen)
-        if len(found) > (most := max(int(chosen.sum()), _FEWEST_CANDIDATES)):
-            found = found[np.argsort(-self._pulls[found], kind="stable")[:most]]
+        found, pulls = self._problem.above(self._state, threshold, chosen)
+        if len(found) > (most := max(np.count_nonzero(chosen), _FEWEST_CANDIDATES)):
+            found = found[np.argsort(-pulls, kind="stable")[:most]]
         return found
 
-    def _tolerance(self) -> float:
-        return descent.allowance(self.beta, self._l1, *self._sizes)
+    def _allowed(self, candidates: Indices) -> Array:
+        diagonal = self._problem.diagonal
+        return descent.allowances(self.beta, candidates, diagonal, self._l1, *self._sizes)
 
     def _solve_among(self, candidates: Indices) -> bool:
         """Meet the conditions on these columns, by the cheapest method that has not been spent."""
@@ -136,9 +135,10 @@ class WarmSolver:
         stale, duals = bool(l2) or self._stale, _MOST_DUAL_SOLVES if l2 > _LEAST_DUAL_RIDGE else 0
         for _ in range(_MOST_STEPS + len(candidates)):
             self._advance(0)
+            allowed = self._allowed(candidates)
             if sweeps:
                 now = min(sweeps, int(descent.WORK // (len(candidates) * width + 1)) + 1)
-                descent.descend(*shared, problem.diagonal, self._tolerance(), now)
+                descent.descend(*shared, problem.diagonal, allowed, now)
                 sweeps -= now
             elif duals and stale and np.count_nonzero(self.beta) > 1.5 * width + _FEWEST_CANDIDATES:
                 self._dual_newton(candidates)
@@ -146,11 +146,11 @@ class WarmSolver:
             else:
                 self._prepare_factor(stale)
                 held = (self._factor, self._active, self._size)
-                self._size = descent.settle(*shared, problem.diagonal, self._tolerance(), *held)
+                self._size = descent.settle(*shared, problem.diagonal, allowed, *held)
                 stale = self._stale = False
             self._state[:] = problem.target
             descent.restate(problem.matrix, self._state, self.beta, candidates)
-            if descent.violation(*shared) <= self._tolerance():
+            if descent.optimal(*shared, self._allowed(candidates)):
                 return True
         return False
 
@@ -160,7 +160,9 @@ class WarmSolver:
         if stale:
             active = np.flatnonzero(self.beta)
             gram, size = self._problem.gram(active), len(active)
-            gram.flat[:: size + 1] += self._l2 + descent.JITTER * gram.trace()
+            # The trace alone would let one long column swamp the others.
+            sizes = np.minimum(gram.trace(), size * np.maximum(gram.diagonal(), 1))
+            gram.flat[:: size + 1] += self._l2 + descent.JITTER * sizes
             factor = np.linalg.cholesky(gram).T
         else:
             active, factor = self._active[:size], self._factor[:size, :size]

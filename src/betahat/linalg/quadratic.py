@@ -11,7 +11,8 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.linalg.elastic import ConvergenceError, WarmSolver
-from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling, SharedColumns
+from betahat.linalg.screening import SharedColumns
+from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling
 
 _LEAST_EIGENVALUE = 1e-13
 

@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.arrays import EPSILON, Array, Indices
+from betahat.arrays import EPSILON, Array, Indices, Mask
 from betahat.linalg.ridge import IllConditionedError, Pause, shifted_solutions, singular_solutions
+from betahat.linalg.screening import Screen, SharedColumns
 
 # A variance that is this small a share of a mean square was lost in the subtraction.
 _CANCELLED = 1e-13
 # The free columns explain a column if they leave this share of its sum of squares.
 _EXPLAINED = 1e-12
 _NONE_FREE = np.empty(0, np.intp)
-_SINGLE_EPSILON = 2.0**-23
 _CELLS_AT_ONCE = 2**18
 
 
@@ -128,9 +128,14 @@ class CrossProblem:
         """The largest |Zᵀy|: the least l₁ at which every coefficient is zero."""
         return float(np.abs(self.target).max())
 
-    def pulls(self, state: Array) -> Array:
-        """|Zᵀ(y − Zβ)|, or a close upper bound, from target − matrixᵀβ."""
-        return np.abs(state)
+    def above(self, state: Array, threshold: float, chosen: Mask) -> tuple[Indices, Array]:
+        """The columns not yet `chosen` whose pull |zᵀ(y − Zβ)| passes a threshold, and the pulls.
+
+        The `state` is target − matrixᵀβ. Close upper bounds may stand in for the pulls.
+        """
+        pulls = np.abs(state)
+        found = np.flatnonzero((pulls > threshold) & ~chosen)
+        return found, pulls[found]
 
     def gram(self, columns: Indices) -> Array:
         """ZᵀZ for some columns, as a new array."""
@@ -143,32 +148,6 @@ class CrossProblem:
         return betas
 
 
-class SharedColumns:
-    """[X y]ᵀ, which all folds share, and X again in single precision.
-
-    A wide path spends much of its time reading X to look for columns that should enter. The copy
-    halves that. Its error is bounded, so it can raise a false alarm but cannot miss a column.
-    """
-
-    def __init__(self, xy: Array) -> None:
-        self.xy, x = xy, xy[:-1]
-        self._units = np.maximum(x.max(axis=1), -x.min(axis=1))
-        self._single = np.zeros(x.shape, np.float32)
-        np.divide(x, np.where(self._units, self._units, 1)[:, None], out=self._single)
-
-    def dot(self, b: Array) -> Array:
-        """Xb, for a b that may be mostly zeros."""
-        used = np.flatnonzero(b)
-        return np.asarray(b[used] @ self.xy[used] if 4 * len(used) < len(b) else b @ self.xy[:-1])
-
-    def rough_dot(self, v: Array) -> tuple[Array, Array]:
-        """Xᵀv, and a bound on its error (Higham 2002, section 3.1)."""
-        size = float(np.abs(v).sum())
-        sizes = size * self._units
-        product = self._single @ (v / (size or 1)).astype(np.float32)
-        return product * sizes, (len(v) + 2) * _SINGLE_EPSILON * sizes
-
-
 class RowProblem:
     """Zᵀ and y, for the rows of [X y]ᵀ that have a `share` of the weight.
 
@@ -179,7 +158,8 @@ class RowProblem:
 
     def __init__(self, columns: SharedColumns, shares: Array, scaling: Scaling) -> None:
         xy = columns.xy
-        self._shared, self._x, self._scaling = columns, xy[:-1], scaling
+        self._x, self._scaling = xy[:-1], scaling
+        self._screen = Screen(columns, scaling.center[:-1], scaling.factor)
         self._rows = np.flatnonzero(shares)
         self._roots = np.sqrt(shares[self._rows])
         self._loaded = np.zeros(len(self._x), bool)
@@ -216,7 +196,7 @@ class RowProblem:
             least = _EXPLAINED * np.vecdot(z, z)
             z -= z @ self._projection.T @ self._projection
             z[np.vecdot(z, z) <= least] = 0
-            self.diagonal[which] = np.vecdot(z, z)
+        self.diagonal[which] = np.vecdot(z, z)  # the scaling's is not under working weights
         return z
 
     def load(self, columns: Indices) -> None:
@@ -227,12 +207,10 @@ class RowProblem:
     def entry(self) -> float:
         return max(float(np.abs(z @ self.target).max()) for z in self._parts())
 
-    def pulls(self, state: Array) -> Array:
+    def above(self, state: Array, threshold: float, chosen: Mask) -> tuple[Indices, Array]:
         weighted = np.zeros(self._x.shape[1])
         weighted[self._rows] = state * self._roots
-        products, errors = self._shared.rough_dot(weighted)
-        products -= self._scaling.center[:-1] * weighted.sum()
-        return (np.abs(products) + errors) * self._scaling.factor
+        return self._screen.above(weighted, threshold, chosen)
 
     def gram(self, columns: Indices) -> Array:
         z = self.matrix[columns]

@@ -22,7 +22,7 @@ from betahat.estimators.penalized.training import check_memory, fold_numbers
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.quadratic import CrossQuadratic, RowQuadratic
-from betahat.linalg.standardized import SharedColumns
+from betahat.linalg.screening import SharedColumns
 
 # The folds' linear predictors for this many rows stay in the processor's cache.
 _ROWS_AT_ONCE = 4096

@@ -35,7 +35,8 @@ Lambdas = float | Sequence[float] | Array | None
 
 # A coefficient this many times the response's spread is cancelling another, at a cost in digits.
 _CANCELLING = 1e4
-# Without an intercept, a column this many standard deviations from zero leaves the lasso 5 digits.
+# Without an intercept, two columns this many standard deviations from zero so nearly coincide that
+# the lasso keeps about four digits.
 _FARTHEST = 1e5
 
 
@@ -157,12 +158,8 @@ def elastic_net(
         rows = replace(rows, shift=Shift.of(np.zeros(len(rows.shift.by)), design.anchor))
     dealt = None if folds is None else make_folds(rows, folds, group=group, seed=seed)
     paths = objective.paths(dealt.rows if dealt else rows, dealt)
-    if l1_ratio and paths.scaling.diagonal.max() > _FARTHEST**2:
-        raise BetahatError(
-            f"`{design.names[paths.scaling.diagonal.argmax()]}` is over {_FARTHEST:,.0f} standard "
-            "deviations from zero, which without an intercept leaves too few correct digits. "
-            "Keep the intercept, `center` the column, or use `ridge`."
-        )
+    if l1_ratio:
+        _check_distances(design.names, paths.scaling)
     penalties = _default_lambdas(paths, l1_ratio, count) if given is None else given
     thetas, validation = paths.solve(penalties, l1_ratio)
     record, warnings = reading_notes(rows)
@@ -201,6 +198,15 @@ def _check_family(family: Family, link: str) -> None:
             "what is possible, where it has no solution. Use "
             + option("link", family.canonical)
             + "."
+        )
+
+
+def _check_distances(names: Sequence[str], scaling: Scaling) -> None:
+    if len(far := np.flatnonzero(scaling.diagonal > _FARTHEST**2)) > 1:
+        raise BetahatError(
+            f"{listing(names[place] for place in far)} are over {_FARTHEST:,.0f} standard "
+            "deviations from zero, which without an intercept leaves too few correct digits. "
+            "Keep the intercept, `center` the columns, or use `ridge`."
         )
 
 

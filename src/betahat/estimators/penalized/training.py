@@ -20,7 +20,8 @@ from betahat.linalg.factor import refactor
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix, stack, with_entries
 from betahat.linalg.reduced import stacked
-from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling, SharedColumns
+from betahat.linalg.screening import SharedColumns
+from betahat.linalg.standardized import CrossProblem, Problem, RowProblem, Scaling
 
 _MOST_CELLS = 2**29
 _FEW_CELLS = 2**24
