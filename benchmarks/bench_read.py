@@ -52,7 +52,7 @@ def race_streamed(rows=4 * 10**6):
         columns = "select = c('y', 'x1', 'x2', 'x3')"
         read = f"data.table::fread({str(path)!r}, {columns})"
         yield Race(
-            f"CSV to summary, 4 columns of {rows:,} × 21",
+            f"CSV to summary, 4 columns of {rows:,} × 12",
             lambda: bh.lm(few, path).table["std_error"],
             {"fread + fixest": (R(f"se(feols({few}, {read}))", packages=("fixest",)), 2)},
         )

@@ -330,7 +330,7 @@ def test_a_few_columns_of_a_long_file_have_the_rows_of_all(case, read, monkeypat
 
 def test_unused_columns_of_a_long_file_are_parsed_only_at_its_ends(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_LONG_BYTES", 0)
-    monkeypatch.setattr(delimited, "PIECE_BYTES", 16_000)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 8000)
     parsed, scan = [], Parser._scan
     monkeypatch.setattr(Parser, "_scan", lambda *a, **k: parsed.append(t := scan(*a, **k)) or t)
     WIDE.write_csv(path := tmp_path / "a.csv")

@@ -72,6 +72,7 @@ FORMS = {
     "thousands commas": CLEAN.replace("1250.5", '"$1,250.50"').replace("1300", '"1,300"'),
     "brackets": CLEAN.replace("-80.25", "(80.25)"),
     "typographic minus": CLEAN.replace("-", "−"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).replace("7\n", "7\r"),
     "bars": CLEAN.replace(",", "|"),
     "sep line": "sep=;\n" + SEMICOLONS,
     "space after comma": CLEAN.replace(",", ", "),
@@ -367,6 +368,13 @@ def test_an_odd_cell_in_the_middle_of_a_stream(name, cell, value, saved, small_p
             list(parts)
     else:
         assert pl.concat(parts)[name][1000] == value
+
+
+@pytest.mark.parametrize(("cell", "label"), [(" b ", "b"), ("NA", None), ("'=b", "=b"), ("7", "7")])
+def test_a_late_cell_among_plain_words_is_tidied(cell, label, saved, small_pieces):
+    rows = [f"{row % 7}.5,{cell if row == 1500 else 'a'}" for row in range(2000)]
+    labels = bh.read(saved("\n".join(["y,g", *rows, ""])))["g"]
+    assert labels[1500] == label and (labels == "a").sum() == 1999
 
 
 def test_a_clean_file_is_parsed_once(saved, monkeypatch, penguins):

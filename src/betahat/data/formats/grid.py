@@ -34,6 +34,9 @@ from betahat.wording import listing
 LINE = "line"
 _LABEL_COLUMNS = 3
 
+# Some rows, by column. A DataFrame is several times slower at giving out its columns.
+Columns = dict[str, pl.Series]
+
 
 class Wanted(NamedTuple):
     """What a pass needs of the columns, by their positions.
@@ -70,8 +73,11 @@ class Grid(DataFile):
                 raise BetahatError(f"`text` names `{name}`, which is not a column. {hint}")
         self._at = {name: str(at) for name, at in layout.columns.items()}
         self._rules = dict.fromkeys(options.text, Rule("text", frozenset()))
-        self._numeric = [name for name, at in layout.columns.items() if at not in layout.words]
-        self._numeric = [name for name in self._numeric if name not in options.text]
+        self._numeric = [  # the columns that a row of totals might sum
+            name
+            for name, at in layout.columns.items()
+            if at not in layout.words and name not in options.text
+        ]
         self._surveys: dict[str, CellSurvey] = {}
         self._plain = PlainNumbers()
         self._totals: list[int] | None = [] if options.totals == "keep" else None
@@ -118,7 +124,7 @@ class Grid(DataFile):
         as_text: Collection[str],
         compared: Sequence[str] = (),
         at_ends: Sequence[str] = (),
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Columns]:
         """The rows of data, with these columns and those in which totals are sought."""
         kept, text, more, ends = (
             {self._at[name] for name in names} for names in (columns, as_text, compared, at_ends)
@@ -130,18 +136,22 @@ class Grid(DataFile):
             piece = self._without_dividers(piece)
             if self._totals:
                 piece = piece.filter(~pl.col(LINE).is_in(self._totals))
-            if texts := [c for c in piece if c.dtype == pl.String and c.name in numeric]:
-                numbers = self._plain.converted(pl.DataFrame(texts), piece[LINE])
-                piece = pl.DataFrame(piece.to_dict() | numbers)
-            yield piece
+            cells = piece.to_dict()
+            if texts := [
+                cells[at] for at in cells if at in numeric and cells[at].dtype == pl.String
+            ]:
+                cells |= self._plain.converted(pl.DataFrame(texts), cells[LINE])
+            yield cells
+
+    def _frame(self, piece: Columns, columns: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame([piece[self._at[name]] for name in columns])
 
     def _without_dividers(self, piece: pl.DataFrame) -> pl.DataFrame:
         """The piece less any row that repeats the names or is ruled, as joined files have."""
-        names = {
-            self._at[n]: n for n, at in self._layout.columns.items() if at in self._layout.numeric
-        }
-        types = piece.schema
-        if not names or any(types.get(at) != pl.String for at in names):
+        if any(each != pl.String for each in piece.drop(LINE).dtypes):  # every row has a number
+            return piece
+        numeric = set(self._layout.numeric)
+        if not (names := {str(at): n for n, at in self._layout.columns.items() if at in numeric}):
             return piece
         # Numbers below names that are numbers, such as years, could be data.
         repeated = [pl.col(at).str.strip_chars(" \ufeff") == name for at, name in names.items()]
@@ -175,13 +185,11 @@ class Grid(DataFile):
             for piece in self._surveyed(columns, hold, self._numeric):
                 self._enter(ledger, piece)
             ledger.close()
-        surveys, held, self._surveys, self._held = self._surveys, self._held, {}, None
         self._totals, self._ledger = ledger.summaries(), ledger
         if gone := set(self._totals):  # those rows must have no say in a column's type
             self._note(f"Left out as totals or other summaries: {self._lines(self._totals)}.")
             self._plain.forget(gone)
-        else:
-            self._surveys, self._held = surveys, held
+            self._surveys, self._held = {}, None
 
     def _screened(self, columns: Sequence[str], hold: Hold | None) -> Ledger | None:
         """The ledger of a long file's few columns, or None if all of them must be compared.
@@ -196,7 +204,7 @@ class Grid(DataFile):
         ledger, ends = self._new_ledger(few), self._new_ledger(every)
         for piece in self._surveyed(columns, hold, few, at_ends=every):
             self._enter(ledger, piece)
-            if set(piece.columns).issuperset(map(self._at.__getitem__, every)):
+            if all(self._at[name] in piece for name in every):
                 self._enter(ends, piece)
             if ledger.alerted or ends.alerted:
                 return None
@@ -207,7 +215,7 @@ class Grid(DataFile):
     def _new_ledger(self, columns: Sequence[str]) -> Ledger:
         return Ledger(columns, self._options, shown(self.path), self.unit)
 
-    def _enter(self, ledger: Ledger, piece: pl.DataFrame) -> None:
+    def _enter(self, ledger: Ledger, piece: Columns) -> None:
         numbers = [self._amounts(piece[self._at[name]]) for name in ledger.columns]
         labels = (piece[at] for at in self._label_places)
         ledger.add(piece[LINE], numbers, [each for each in labels if each.dtype == pl.String])
@@ -218,7 +226,7 @@ class Grid(DataFile):
         hold: Hold | None,
         compared: Sequence[str] = (),
         at_ends: Sequence[str] = (),
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Iterator[Columns]:
         """The pieces. Once all have passed, these columns have been surveyed and are held."""
         surveys = {name: CellSurvey(shown(self.path), self.unit) for name in self._unseen(columns)}
         as_text, held = [name for name, rule in self._rules.items() if not rule.numeric], []
@@ -226,7 +234,7 @@ class Grid(DataFile):
             for name, survey in surveys.items():
                 self._add(survey, piece[self._at[name]], piece[LINE])
             yield piece
-            if hold and (fetch := hold(pl.DataFrame([piece[self._at[n]] for n in columns]))):
+            if hold and (fetch := hold(self._frame(piece, columns))):
                 held.append(fetch)
             else:
                 hold = None
@@ -313,7 +321,8 @@ class Grid(DataFile):
         self._note(*filter(None, map(self._remarks.get, columns)))
         if self._held and self._holds(columns):
             return (fetch() for fetch in self._held[1])
-        return self._pieces(columns, [name for name in columns if not self._is_number(name)])
+        as_text = [name for name in columns if not self._is_number(name)]
+        return (self._frame(piece, columns) for piece in self._pieces(columns, as_text))
 
     def _converted(self, piece: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         return pl.DataFrame(

@@ -77,7 +77,8 @@ class Parser:
             cells = self._scan(chunk, types, mark, chosen, lenient=True)
         if cells is None:
             return None
-        gapped = {each.name for each in cells if each.has_nulls() and each.name in types}
+        gaps = cells.null_count().row(0, named=True)
+        gapped = {at for at in types if gaps[at]}
         # Only a column of numbers with no gap shows that no row is empty, ruled or a header.
         if gapped and (strays or len(gapped) == len(types)):
             self._not_plain |= gapped
@@ -89,7 +90,7 @@ class Parser:
         ):
             self._may_skip = False
             return self._cells(chunk, marks, set())
-        blank = [at for at in gapped if not cells[at].count()]
+        blank = [at for at in gapped if gaps[at] == cells.height]
         return cells.cast(dict.fromkeys(blank, pl.String)) if blank else cells
 
     def _scan(

@@ -128,6 +128,7 @@ class TextFile:
 def _with_newlines(lines: bytes) -> bytes:
     """The lines, each ending in a line feed alone."""
     codes = np.frombuffer(lines, np.uint8)
-    if (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all():
+    unpaired = (codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))
+    if not (unpaired.any() or lines.endswith(b"\r")):
         return lines.replace(b"\r", b"")  # several times faster than the search for a pair
     return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
