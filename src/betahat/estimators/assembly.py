@@ -65,7 +65,7 @@ def assemble(
         "level": request.level,
         "rows": rows,
         "recipe": request.recipe,
-        "subset": request.recipe.options.get("subset"),
+        "subset": request.subset,
     }
     if demeaning := demeaning_of(rows):
         shared["absorbed"], notes = Absorbed.of(demeaning), [*notes, *demeaning.notes()]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from betahat.covariance.spec import CovarianceSpec
 from betahat.data.opening import Data, as_source
+from betahat.data.source import Source
 from betahat.design.lagged import Timeline
-from betahat.design.prepare import prepare
+from betahat.design.prepare import expand_on, prepare
 from betahat.design.rows import Rows
 from betahat.design.weights import PRECISION, WeightType, weight_type_of
 from betahat.errors import check_fraction
@@ -45,6 +46,20 @@ class Request(NamedTuple):
         level = check_fraction("level", options.get("level", 0.95))
         return cls(Recipe(estimator, options), errors, level, weight_type)
 
+    @property
+    def subset(self) -> str | None:
+        return self.recipe.options.get("subset")
+
+    def recording(self, **options: Any) -> Request:
+        """The same request, whose fit `update` will make again with these options."""
+        return self._replace(recipe=Recipe(self.recipe.fitter, {**self.recipe.options, **options}))
+
+    def expanded(self, formula: str, source: Source, groups: Sequence[str]) -> Formula:
+        """The formula, in which `.` leaves out the weights, the clusters and these `groups`."""
+        named = (*groups, *self.errors.clusters, self.recipe.options.get("weights"))
+        aside = [name for name in named if isinstance(name, str) and source.find(name)]
+        return expand_on(formula, source, aside)
+
     def rows(
         self,
         formula: str | Formula,
@@ -64,7 +79,7 @@ class Request(NamedTuple):
             source,
             weights=options.get("weights"),
             weight_type=self.weight_type,
-            subset=options.get("subset"),
+            subset=self.subset,
             timeline=Timeline(time, options.get("group")) if time else None,
             groups=list(dict.fromkeys([*groups, *errors.groups])),
             extra=list(dict.fromkeys([*extra, *errors.extra])),

@@ -155,7 +155,8 @@ def _solve(rows: Array, tau: float, start: Array | None = None) -> Array:
     inner = min(max(tau, share), 1 - share) if start is None else tau
     centre, block = _approach(rows, inner, start), Matrix(rows)
     short = np.count_nonzero(side * (rows[-1] - centre @ rows[:-1]) > 0) < 2 * _direct_size(k)
-    band = _Band(tau, centre, _scores(rows, centre), share, typical_size(rows), side * short)
+    tail = side if short else 0
+    band = _Band(tau, centre, _scores(rows, centre), share, typical_size(rows), tail)
     columns = _Columns(np.eye(k + 1, k), lambda part: lengths(part.dense[:-1]) ** 2)
     return _within(lambda measure: measure(block), columns, [band], minimise)[0]
 
