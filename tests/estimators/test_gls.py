@@ -9,7 +9,7 @@ from scipy.stats import ttest_ind
 
 import betahat as bh
 from betahat.data import table
-from betahat.estimators.gls import moments
+from betahat.estimators.gls import class_sums
 from betahat.estimators.gls.autoregressive import Autoregressive
 from betahat.estimators.gls.exchangeable import Exchangeable
 from betahat.estimators.gls.products import WhitenedProducts
@@ -186,7 +186,7 @@ def test_a_structure_is_its_matrix(formula, options):
 def test_sufficient_statistics_give_what_the_rows_do(options, monkeypatch):
     frame = panel(300)
     fit = bh.gls("y ~ x + arm", frame, **options)
-    monkeypatch.setattr(moments, "pays", lambda *_: False)
+    monkeypatch.setattr(class_sums, "worthwhile", lambda *_: False)
     assert_allclose(bh.gls("y ~ x + arm", frame, **options).vcov, fit.vcov, rtol=1e-6)
 
 
@@ -459,7 +459,7 @@ def lopsided():
         ("I(g^2) ~ x", AR, "did not converge.*runs to 1"),
         ("I(g^2) ~ x", EXCHANGEABLE, "did not converge.*runs to 1"),
         ("y ~ x + factor(g)", EXCHANGEABLE, "its own mean"),
-        ("y ~ x + factor(g)", EXCHANGEABLE | {"method": "ML"}, "did not converge.*least"),
+        ("y ~ x + factor(g)", EXCHANGEABLE | {"method": "ML"}, "its own mean"),
         (
             "I(x + sin(9 * y) * (arm != 'a')) ~ x",
             {"variance": "arm"},
@@ -551,3 +551,52 @@ def test_a_power_prefers_means_of_one_sign(seed):
     logs = np.log(fit.fitted) - np.log(fit.fitted).mean()
     squares = (fit.residuals / fit.fitted**fit.structure.power) ** 2
     assert_allclose(np.average(logs, weights=squares), 0, atol=1e-6)  # the power's score
+
+
+def uneven(seed):
+    """Uneven groups with almost no correlation, and a term that varies only between them."""
+    rng, sizes = np.random.default_rng(seed), [3, 5, 8, 12, 20, 30]
+    g = np.repeat(np.arange(len(sizes)), sizes)
+    x, z = rng.normal(size=len(g)), rng.normal(size=len(sizes))[g]
+    y = x + rng.normal(size=len(g)) + 0.1 * rng.normal(size=len(sizes))[g]
+    return pl.DataFrame({"g": g, "x": x, "z": z, "y": y, "half": np.arange(len(g)) % 2})
+
+
+def test_a_local_maximum_stands_where_the_likelihood_has_no_bound():
+    # nlme::gls(y ~ x + z, d, corCompSymm(form = ~ 1 | g), method = "ML")
+    fit = bh.gls("y ~ x + z", uneven(1), method="ML", **EXCHANGEABLE)
+    assert_allclose([fit.structure.rho, fit.loglik], [-0.01264833, -104.25037], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["REML", "ML"])
+@pytest.mark.parametrize("variance", [None, "half"])
+def test_uneven_groups_whose_correlation_falls_to_its_limit_have_none(method, variance, tmp_path):
+    options = {"method": method, "variance": variance}
+    fit = bh.gls("y ~ x + z", uneven(0), **options, **EXCHANGEABLE)
+    plain = bh.gls("y ~ x + z", uneven(0), **options)
+    assert fit.structure.rho == 0 and fit.notes[0].code == "correlation_at_zero"
+    assert_allclose(fit.table[:, 1:], plain.table[:, 1:])
+    assert_allclose(fit.aic, plain.aic + 2)
+    fit.save(tmp_path / "fit.json")
+    assert repr(bh.load(tmp_path / "fit.json")) == repr(fit)
+
+
+@pytest.mark.parametrize("kept", [1, 0.8])
+def test_groups_whose_means_are_all_equal_are_refused(kept):
+    frame = panel(kept=kept).with_columns(pl.col("y") - pl.mean("y").over("g"))
+    with pytest.raises(bh.BetahatError, match=r"did not converge.*least"):
+        bh.gls("y ~ 1", frame, **EXCHANGEABLE)
+
+
+@pytest.mark.parametrize("options", [EXCHANGEABLE, {"variance": "power"}])
+def test_counted_rows_are_whitened_as_their_copies(options, block_rows):
+    frame = panel().with_columns(n=pl.int_range(pl.len()) % 4)
+    origins = np.repeat(np.arange(len(frame)), frame["n"])
+    copies = bh.gls("y ~ x", frame[origins], **options)
+    block_rows(50)
+    fit = bh.gls("y ~ x", frame, weights="n", weight_type="frequency", **options)
+    assert_allclose(fit.predict({"x": 1}).table, copies.predict({"x": 1}).table, rtol=1e-5)
+    assert_allclose(fit.support.leverage, copies.support.leverage, rtol=1e-5)
+    once = fit.rows.per_row(lambda batch: batch.whitened().dot(fit.solution.theta))
+    every = copies.rows.per_row(lambda batch: batch.whitened().dot(copies.solution.theta))
+    assert_allclose(once[origins], every, atol=1e-5)

@@ -11,8 +11,10 @@ M = [X y]. The estimators supply those cross-products, and this module does the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,6 +22,7 @@ from scipy.linalg import lapack
 from betahat.arrays import Array, Indices
 from betahat.covariance.estimated import Satterthwaite
 from betahat.errors import BetahatError
+from betahat.estimators.linear import LinearFit
 from betahat.fit.likelihood import Likelihood, normal_loglik
 from betahat.linalg.solution import Solution
 
@@ -48,7 +51,7 @@ class ProfiledLikelihood(NamedTuple):
 
     @property
     def observations(self) -> int:
-        """m."""
+        """m, the number of observations in the likelihood."""
         return self.n - self.reml * (len(self.kept) - 1)
 
     def _kept(self, cross: Array) -> Array:
@@ -78,19 +81,12 @@ class ProfiledLikelihood(NamedTuple):
         of_x = diagonals[..., :-1].sum(axis=-1)
         return np.asarray(self.observations * diagonals[..., -1] + self.reml * of_x + of_log_det)
 
-    def sensitivities(self, changes: Array, hessian: Array) -> Array:
-        """How the estimates' errors move the coefficients' covariance: see `Satterthwaite`.
-
-        `changes` are the cross-products' derivatives (`in_basis`), and `hessian` the deviance's.
-        σ̂ follows the other parameters through the RSS, and has an error of its own besides.
-        """
-        identity = np.eye(len(self.kept) - 1)
-        moves = changes[:, -1:, -1:] * identity - changes[:, :-1, :-1]
-        own = identity[None] / math.sqrt(self.observations)
-        return np.concatenate([np.tensordot(inverse_root(hessian), moves, 1), own])
+    def sigma(self, solution: Solution) -> float:
+        """σ̂ = √(RSS/m)."""
+        return math.sqrt(solution.rss / self.observations)
 
 
-def inverse_root(information: Array) -> Array:
+def error_axes(information: Array) -> Array:
     """Rows A with AᵀA the inverse of the information, in the directions where it has any."""
     scales = np.sqrt(np.maximum(np.abs(information.diagonal()), _FLAT))
     values, axes = np.linalg.eigh(information / scales / scales[:, None])
@@ -114,17 +110,37 @@ def conditioning(ordinary: Solution, dense_at: Indices | slice) -> Array:
     return change
 
 
-class VarianceError(NamedTuple):
-    """What the error in V's estimate does to the coefficients' covariance: see `Satterthwaite`."""
+class Curvature(NamedTuple):
+    """How the likelihood and the coefficients' covariance move with V's parameters at the maximum.
 
-    sensitivities: Array
+    Attributes:
+        changes: The cross-products' derivatives, `in_basis`.
+        hessian: The deviance's second derivatives.
+        shortfall: As in `Satterthwaite`.
+    """
+
+    likelihood: ProfiledLikelihood
+    changes: Array
+    hessian: Array
     shortfall: Array | None = None
 
-    def satterthwaite(self, solution: Solution, df: int, sigma: float) -> Satterthwaite:
-        """The model's own covariance, with Satterthwaite's degrees of freedom."""
-        description = "from the model, with Satterthwaite df"
+    def satterthwaite(self, solution: Solution, sigma: float) -> Satterthwaite:
+        """The model's own covariance, with Satterthwaite's degrees of freedom.
+
+        σ̂ follows the other parameters through the RSS, and has an error of its own besides.
+        """
+        identity = np.eye(solution.rank)
+        moves = self.changes[:, -1:, -1:] * identity - self.changes[:, :-1, :-1]
+        of_v = np.tensordot(error_axes(self.hessian), moves, 1)
+        of_sigma = identity[None] / math.sqrt(self.likelihood.observations)
         return Satterthwaite(
-            "classical", description, df, sigma, solution=solution, **self._asdict()
+            "classical",
+            "from the model, with Satterthwaite df",
+            self.likelihood.n - solution.rank,
+            sigma,
+            sensitivities=np.concatenate([of_v, of_sigma]),
+            solution=solution,
+            shortfall=self.shortfall,
         )
 
 
@@ -136,16 +152,46 @@ def shortfall(slopes: Array, bends: Array) -> Array:
     return np.asarray(4 * (bends - slopes @ slopes).sum(axis=0))
 
 
-def restricted(
-    likelihood: Likelihood,
-    solution: Solution,
-    log_weights: float,
-    columns: tuple[str, ...],
-    by_ml: Callable[[], Any],
-) -> Likelihood:
-    """The REML likelihood of a fit whose normal `likelihood` is given, with nlme's constant."""
-    loglik, df = likelihood.loglik, likelihood.observations - solution.rank
-    if solution.rss and df:
-        pivots = solution.factor.r.diagonal()[:-1][solution.kept]
-        loglik = normal_loglik(solution.rss, df, log_weights) - float(np.log(pivots).sum())
-    return likelihood._replace(loglik=loglik, restricted_to=frozenset(columns), by_ml=by_ml)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProfiledFit(LinearFit):
+    """A fit at this likelihood's maximum. Its `solution` is that of generalised least squares.
+
+    Attributes:
+        reml: Whether `loglik` is the restricted likelihood, which compares only fits with one X.
+    """
+
+    takes_sampling_weights: ClassVar[bool] = False
+
+    reml: bool
+
+    @property
+    def _observations(self) -> int:
+        """The number of observations in the likelihood."""
+        return self.df_resid if self.reml else self.n
+
+    @property
+    def sigma(self) -> float:
+        """The errors' standard deviation: √(RSS/(n − k)) under REML and √(RSS/n) under ML."""
+        return math.sqrt(self.rss / self._observations) if self.df_resid else math.nan
+
+    def _likelihood(self, parts: Iterable[str] = (), **options: Any) -> Likelihood:
+        """The normal likelihood or, under REML, the restricted one with nlme's constant.
+
+        Restricted likelihoods compare only if their fits have the same columns and `parts`. Other
+        fits are first made again by ML, with these `options`.
+        """
+        likelihood = self.normal_likelihood()
+        if not self.reml:
+            return likelihood
+        solution, loglik = self.solution, likelihood.loglik
+        if self.rss and self.df_resid:
+            log_pivots = float(np.log(solution.factor.r.diagonal()[:-1][solution.kept]).sum())
+            loglik = normal_loglik(self.rss, self.df_resid, self.log_weights) - log_pivots
+        return likelihood._replace(
+            loglik=loglik,
+            restricted_to=frozenset([*self.design.names, *parts]),
+            by_ml=partial(self.update, method="ML", **options),
+        )
+
+    def to_saved(self) -> dict[str, Any]:
+        return super().to_saved() | {"reml": self.reml}

@@ -12,8 +12,14 @@ from betahat.data.levels import spell
 from betahat.data.summaries import Gathered
 from betahat.design.time import in_steps, is_dated, times
 from betahat.errors import BetahatError
-from betahat.estimators.gls import moments
-from betahat.estimators.gls.correlation import BlockedMatrix, Correlation, Cross, Pass, SearchRange
+from betahat.estimators.gls import class_sums
+from betahat.estimators.gls.correlation import (
+    BlockedMatrix,
+    Correlation,
+    CrossByLevel,
+    Pass,
+    SearchRange,
+)
 from betahat.estimators.gls.positions import RowPositions
 from betahat.linalg.coded import mixed
 from betahat.linalg.matrix import CrossProducts, Matrix, stack
@@ -33,15 +39,15 @@ class Autoregressive(Correlation):
     """
 
     def __init__(
-        self, previous: Indices, gaps: Array, placed: RowPositions, time: str | None, step: str
+        self, previous: Indices, gaps: Array, positions: RowPositions, time: str | None, step: str
     ) -> None:
         self._previous, self._time, self.step = previous, time, step if time else None
-        self._skips_dropped = not time and bool(placed.whole.frame.row_counts.incomplete)
-        self._lent = np.zeros(len(previous), bool)  # whether the next row is in another block
-        for span in placed.spans.values():
+        self._skips_dropped = not time and bool(positions.whole.frame.row_counts.incomplete)
+        self._needed_elsewhere = np.zeros(len(previous), bool)  # its next row is in another block
+        for span in positions.spans.by_start.values():
             earlier = previous[span]
-            self._lent[earlier[(earlier < span.start) | (earlier >= span.stop)]] = True
-        self._place_in_shared = self._lent.cumsum() - 1
+            self._needed_elsewhere[earlier[(earlier < span.start) | (earlier >= span.stop)]] = True
+        self._place_in_shared = self._needed_elsewhere.cumsum() - 1
         self._gaps = np.unique(gaps)
         self._gap_of = np.searchsorted(self._gaps, gaps)
         self._counts = np.bincount(self._gap_of)
@@ -69,14 +75,18 @@ class Autoregressive(Correlation):
     def _by_gap(self, u: float, which: Indices | slice = slice(None)) -> tuple[Array, Array]:
         """φ and 1 − φ² for each gap."""
         logs = self._log_rho(u) * self._gaps[which]
-        signs = np.where(self._odd[which] & (self._signed and u < 0), -1, 1)
-        return signs * np.exp(logs), -np.expm1(2 * logs)
+        phi = np.exp(logs)
+        if self._signed and u < 0:
+            phi[self._odd[which]] *= -1
+        return phi, -np.expm1(2 * logs)
 
     def share(self, total: Pass) -> Matrix | None:
         """The rows that come before one of another block: few, if the table is sorted."""
-        if not self._lent.any():
+        if not self._needed_elsewhere.any():
             return None
-        return stack(total(lambda m, span: Gathered([m.take(np.flatnonzero(self._lent[span]))])))
+        return stack(
+            total(lambda m, span: Gathered([m.take(np.flatnonzero(self._needed_elsewhere[span]))]))
+        )
 
     def _before(self, matrix: Matrix, span: slice, shared: Matrix | None) -> Matrix:
         """m₋ for each row of a block."""
@@ -98,31 +108,36 @@ class Autoregressive(Correlation):
         return mixed(matrix, own[at], self._before(matrix, span, shared), (-phi * own)[at])
 
     def log_det(self, u: float) -> float:
-        return float(self._counts @ np.log(self._by_gap(u)[1]))
+        return float(self._counts @ np.log(-np.expm1(2 * self._log_rho(u) * self._gaps)))
 
-    def sufficient(self, blocked: BlockedMatrix, levels: Indices, count: int) -> Cross | None:
+    def sufficient(
+        self, blocked: BlockedMatrix, levels: Indices, count: int
+    ) -> CrossByLevel | None:
         """From sums of mmᵀ, m₋m₋ᵀ and ddᵀ, with d = m − m₋, by gap and pair of levels.
 
         Using d in place of the lagged products keeps the digits when ρ is nearly 1.
         """
-        (gap, level, earlier), classes = moments.classify(
+        (gap, level, earlier), classes = class_sums.classify(
             (self._gap_of, levels, levels[self._previous]), (len(self._gaps), count, count)
         )
-        if not moments.pays(3 * len(gap), blocked.size, blocked.width):
+        if not class_sums.worthwhile(3 * len(gap), blocked.size, blocked.width):
             return None
 
         def measure(matrix: Matrix, span: slice) -> list[CrossProducts]:
             before = self._before(matrix, span, blocked.shared)
-            parts = matrix, before, mixed(matrix, 1.0, before, -1.0)
-            return [sums for m in parts for sums in moments.by_class(m, classes[span], len(gap))]
+            sums = []
+            for rows in class_sums.members(classes[span], len(gap)):
+                own, previous = matrix.take(rows), before.take(rows)
+                sums += [own.cross(), previous.cross(), mixed(own, 1.0, previous, -1.0).cross()]
+            return sums
 
-        sums = moments.stacked(blocked.total(measure))
+        sums = class_sums.stacked(blocked.total(measure))
 
         def cross(u: float, by: Array) -> Array:
             phi, innovation = self._by_gap(u)
             a, b = by[level], by[earlier] * phi[gap]
             weights = np.array([a * (a - b), b * (b - a), a * b]) / innovation[gap]
-            return np.asarray(np.tensordot(weights.ravel(), sums, 1), float)
+            return np.asarray(weights.T.ravel() @ sums)
 
         return cross
 
@@ -154,9 +169,9 @@ class Autoregressive(Correlation):
             )
 
 
-def autoregressive(placed: RowPositions, group: str | None, time: str | None) -> Autoregressive:
+def autoregressive(positions: RowPositions, group: str | None, time: str | None) -> Autoregressive:
     """Link each row to the one before it in its group."""
-    rows, batch, codes = placed.rows, placed.whole, placed.groups(group)
+    rows, batch, codes = positions.rows, positions.whole, positions.groups(group)
     if time:
         moments, kind = times(batch, time), rows.design.kinds[time]
         counts, step, *_ = in_steps(moments, is_dated(batch, time, kind), codes)
@@ -180,7 +195,7 @@ def autoregressive(placed: RowPositions, group: str | None, time: str | None) ->
             f"`{time}` is {moment} in both row {first} and row {second}{within}, and AR(1) allows "
             "one row at a time. " + remedy + "."
         )
-    return Autoregressive(previous, gaps, placed, time, step)
+    return Autoregressive(previous, gaps, positions, time, step)
 
 
 def _places_in_group(groups: Indices) -> Array:

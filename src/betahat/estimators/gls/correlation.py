@@ -1,9 +1,8 @@
 """The interface of a structure for the errors' correlation matrix C.
 
-Whitening is M ↦ WM with WᵀW = C⁻¹, and leaves each row in its place. It goes by blocks: one pass
-collects the little that a block needs from the others, such as its groups' means. A block's *span*
-is its place among all the rows used. A structure's parameter is searched on an unbounded scale,
-and is called u there.
+M is [X y]. Whitening is M ↦ WM with WᵀW = C⁻¹, and leaves each row in its place. It goes by blocks:
+one pass collects what a block needs from the others, such as its groups' means. A block's *span* is
+its place among all the rows used. The search is for u, which is ρ on an unbounded scale.
 """
 
 from __future__ import annotations
@@ -18,8 +17,8 @@ from betahat.notes import Note
 
 T = TypeVar("T")
 
-# (WAM)ᵀWAM as a function of u and of the multiplier A of each level's rows.
-Cross = Callable[[float, Array], Array]
+# The whitened cross-products, given u and a multiplier for each level's rows.
+CrossByLevel = Callable[[float, Array], Array]
 
 
 class Pass(Protocol):
@@ -43,7 +42,7 @@ class BlockedMatrix(NamedTuple):
 
 
 class SearchRange(NamedTuple):
-    """The values of u to try first, and those beyond which it has run away."""
+    """The values of u to try first, and the limits, where ρ is at its extremes."""
 
     grid: Array
     low: float
@@ -51,19 +50,19 @@ class SearchRange(NamedTuple):
 
 
 class Correlation:
-    """No correlation, and the interface of the other structures.
+    """A structure for the correlations. Its methods are by default those for no correlation.
 
     Attributes:
         range: Where to search; None if there is nothing to estimate.
         step: The gap in time at which the correlation is ρ, if it has one.
+        diagonal: The value all along the matrix's diagonal; None if it varies.
+        independent: Whether the matrix is the identity.
     """
 
     range: SearchRange | None = None
     step: str | None = None
-
-    @property
-    def independent(self) -> bool:
-        return type(self) is Correlation
+    diagonal: float | None = 1.0
+    independent = False
 
     def rho(self, u: float) -> float | None:
         return None
@@ -79,8 +78,13 @@ class Correlation:
     def log_det(self, u: float) -> float:
         return 0.0
 
-    def sufficient(self, blocked: BlockedMatrix, levels: Indices, count: int) -> Cross | None:
-        """The whitened cross-products at a cost free of n, or None if that would not pay."""
+    def sufficient(
+        self, blocked: BlockedMatrix, levels: Indices, count: int
+    ) -> CrossByLevel | None:
+        """The whitened cross-products from `class_sums`; None if the classes are too many.
+
+        `levels` has each row's code among `count` levels that may differ in variance.
+        """
         return None
 
     def crosses(self, clusters: Indices) -> bool:
@@ -91,10 +95,16 @@ class Correlation:
         """What a reader of the estimate should know."""
         return iter(())
 
-    def runaway(self, u: float) -> BetahatError:
-        """The error for a search that has left the `range`."""
+    def limit_error(self, u: float, rank: int) -> BetahatError:
+        """The error for a search that ends at u, a limit of the `range`, for X of this rank."""
         return BetahatError(
             f"The fit did not converge: the correlation runs to {'1' if u > 0 else '−1'}, so one "
             "residual in a group determines the others. Check for repeated rows, or model the "
             "changes or the groups' means instead."
         )
+
+
+class Independent(Correlation):
+    """Errors that are not correlated."""
+
+    independent = True

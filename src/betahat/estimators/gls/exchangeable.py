@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from betahat.arrays import Array, Indices
 from betahat.errors import BetahatError
-from betahat.estimators.gls import moments
-from betahat.estimators.gls.correlation import BlockedMatrix, Correlation, Cross, Pass, SearchRange
+from betahat.estimators.gls import class_sums
+from betahat.estimators.gls.correlation import (
+    BlockedMatrix,
+    Correlation,
+    CrossByLevel,
+    Independent,
+    Pass,
+    SearchRange,
+)
 from betahat.estimators.gls.positions import RowPositions
 from betahat.linalg.coded import mixed, padded
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix
-from betahat.notes import option
+from betahat.notes import Note, option
 
 _MOST_ENTRIES = 2**28
 
@@ -74,59 +82,68 @@ class Exchangeable(Correlation):
         of_group[self._groups] = codes
         return of_group if (of_group[self._groups] == codes).all() else None
 
-    def sufficient(self, blocked: BlockedMatrix, levels: Indices, count: int) -> Cross | None:
+    def sufficient(
+        self, blocked: BlockedMatrix, levels: Indices, count: int
+    ) -> CrossByLevel | None:
         """From the deviations' products by level, and the means' by level and size of group."""
         if (level_of := self._by_group(levels)) is None:
             return self._sufficient_across(blocked, levels, count)
-        (size, level), classes = moments.classify(
+        (size, level), classes = class_sums.classify(
             (self._size_of, level_of), (len(self._distinct), count)
         )
         means = blocked.shared
-        if means is None or not moments.pays(count + len(size), len(levels), blocked.width):
+        if means is None or not class_sums.worthwhile(
+            count + len(size), len(levels), blocked.width
+        ):
             return None
 
         def measure(matrix: Matrix, span: slice) -> list[CrossProducts]:
             deviations = mixed(matrix, 1.0, means.take(self._groups[span]), -1.0)
-            return moments.by_class(deviations, levels[span], count)
+            return class_sums.by_class(deviations, levels[span], count)
 
-        sums = moments.stacked(blocked.total(measure) + moments.by_class(means, classes, len(size)))
+        sums = class_sums.stacked(
+            blocked.total(measure) + class_sums.by_class(means, classes, len(size))
+        )
 
         def cross(u: float, by: Array) -> Array:
             within, between = self._eigenvalues(u)
             weights = by**2 / within, by[level] ** 2 * (self._distinct / between)[size]
-            return np.asarray(np.tensordot(np.concatenate(weights), sums, 1), float)
+            return np.asarray(np.concatenate(weights) @ sums)
 
         return cross
 
     def _sufficient_across(
         self, blocked: BlockedMatrix, levels: Indices, count: int
-    ) -> Cross | None:
+    ) -> CrossByLevel | None:
         """Where levels vary within a group, its sums by level stand side by side in one row."""
         groups, sizes, width = len(self._sizes), len(self._distinct), blocked.width
-        too_many = groups * count * width > moments.MOST_CELLS
-        if too_many or not moments.pays(sizes * count**2, len(levels), width):
+        too_many = groups * count * width > class_sums.MOST_CELLS
+        if too_many or not class_sums.worthwhile(sizes * count**2, len(levels), width):
             return None
         cells = _sums(blocked.total, levels.astype(np.intp) * groups + self._groups, count * groups)
         sums = Matrix(cells.toarray().reshape(width * count, groups))
-        pairs = moments.stacked(moments.by_class(sums, self._size_of, sizes))
-        pairs = pairs.reshape(sizes, width, count, width, count)
-        totals = moments.stacked(
-            blocked.total(lambda m, at: moments.by_class(m, levels[at], count))
+        pairs = class_sums.stacked(class_sums.by_class(sums, self._size_of, sizes))
+        totals = class_sums.stacked(
+            blocked.total(lambda m, at: class_sums.by_class(m, levels[at], count))
         )
 
         def cross(u: float, by: Array) -> Array:
             within, between = self._eigenvalues(u)
-            of_sums = np.tensordot((1 / between - 1 / within) / self._distinct, pairs, 1)
-            return np.tensordot(by**2 / within, totals, 1) + by @ (of_sums @ by)
+            of_sums = ((1 / between - 1 / within) / self._distinct) @ pairs
+            by_level = of_sums.reshape(width, count, width, count)
+            return np.asarray((by**2 / within) @ totals + by @ (by_level @ by))
 
         return cross
 
     def crosses(self, clusters: Indices) -> bool:
         return self._by_group(clusters) is None
 
-    def runaway(self, u: float) -> BetahatError:
+    def limit_error(self, u: float, rank: int) -> BetahatError:
         if u > 0:
-            return super().runaway(u)
+            return super().limit_error(u, rank)
+        # If the largest groups are more than X can fit, chance is not what made their means agree.
+        if len(self._distinct) > 1 and self._counts[-1] <= rank:
+            return NegativeAtLimit(self._largest)
         return BetahatError(
             "The fit did not converge: the correlation falls to the least that a group of "
             f"{self._largest:,} rows allows, so the groups' means vary less than chance "
@@ -135,12 +152,42 @@ class Exchangeable(Correlation):
         )
 
 
+class NegativeAtLimit(BetahatError):
+    """In uneven groups, the likelihood rises all the way to the least ρ that the largest allows."""
+
+    def __init__(self, largest: int) -> None:
+        super().__init__("The correlation falls to its lower limit.")
+        self.instead = ZeroCorrelation(largest)
+
+
+class ZeroCorrelation(Independent):
+    """ρ = 0, in place of its lower limit.
+
+    At that limit the largest group's mean has no variance, so the fit would pass through it and
+    claim to know it exactly. Chance alone often leads there when the correlation is slight.
+    """
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+
+    def rho(self, u: float) -> float:
+        return 0.0
+
+    def notes(self, u: float) -> Iterator[Note]:
+        yield Note(
+            "correlation_at_zero",
+            "ρ is taken as 0, as in `lmm`. The groups' means vary so little that the likelihood "
+            f"rises to the least ρ that a group of {self._largest:,} rows allows, where that "
+            "group's mean would have no error.",
+        )
+
+
 def _sums(total: Pass, codes: Indices, count: int) -> Matrix:
     return total(lambda m, span: GroupSums(m, np.ones(m.n), codes[span], count)).matrix()
 
 
-def exchangeable(placed: RowPositions, group: str) -> Exchangeable:
-    codes = placed.groups(group)
+def exchangeable(positions: RowPositions, group: str) -> Exchangeable:
+    codes = positions.groups(group)
     if len(sizes := np.bincount(codes)) < 2:
         raise BetahatError(
             f"`{group}` has only one value in the rows used, and an exchangeable correlation "

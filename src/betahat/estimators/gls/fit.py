@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +18,7 @@ from betahat.estimators.gls.known import KnownCovariance
 from betahat.estimators.gls.structure import Structure
 from betahat.estimators.gls.whitening import Decorrelation
 from betahat.estimators.ols.fit import LeastSquaresFit
-from betahat.estimators.profiled import restricted
+from betahat.estimators.profiled import ProfiledFit
 from betahat.fit.capabilities import LeastSquares
 from betahat.fit.likelihood import Likelihood
 from betahat.fit.storage import fit_fields
@@ -29,21 +27,20 @@ from betahat.notes import option
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GLSFit(LeastSquaresFit):
+class GLSFit(ProfiledFit, LeastSquaresFit):
     """A fit by generalised least squares. `solution` and `rss` are those of the whitened rows.
 
     Attributes:
         structure: The errors' correlation and variances.
-        reml: Whether `loglik` is the restricted likelihood, which compares only fits with one X.
         diagonal: The value all along the diagonal of V; None if it varies.
+        given: V, if it was given. A fit that was loaded has none.
     """
 
     saved_as: ClassVar[str] = "gls"
-    takes_sampling_weights: ClassVar[bool] = False
 
-    structure: Structure = Structure()  # noqa: RUF009
-    reml: bool = True
-    diagonal: float | None = 1.0
+    structure: Structure
+    diagonal: float | None
+    given: Array | None = None
 
     @property
     def abbreviation(self) -> str:
@@ -54,31 +51,14 @@ class GLSFit(LeastSquaresFit):
         return super().least_squares._replace(whitened=True)
 
     @property
-    def _observations(self) -> int:
-        """The number of observations in the likelihood."""
-        return self.df_resid if self.reml else self.n
-
-    @property
-    def sigma(self) -> float:
-        """√(RSS/(n − k)) under REML and √(RSS/n) under ML, as nlme."""
-        return math.sqrt(self.rss / self._observations) if self.df_resid else math.nan
-
-    @property
     def likelihood(self) -> Likelihood:
-        """Restricted under REML, with nlme's constant and its n − k observations for BIC."""
-        structure = self.structure
-        likelihood = self.normal_likelihood()._replace(
-            structure=structure.estimated,
-            given=self.recipe.options["V"] if self.recipe else None,
-            maximised=structure.power is None,
+        """As nlme, whose BIC counts n − k observations under REML."""
+        return self._likelihood()._replace(
+            observations=self._observations,
+            structure=self.structure.estimated,
+            given=self.given,
+            maximised=self.structure.power is None,
         )
-        if not self.reml:
-            return likelihood
-        by_ml = partial(self.update, method="ML")
-        likelihood = restricted(
-            likelihood, self.solution, self.log_weights, self.design.names, by_ml
-        )
-        return likelihood._replace(observations=self.df_resid)
 
     @property
     def parameters(self) -> int:
@@ -108,7 +88,7 @@ class GLSFit(LeastSquaresFit):
             return variance * self.diagonal
         for each in batch.transforms:  # only the fit's own rows have any
             if isinstance(each, Decorrelation) and isinstance(each.correlation, KnownCovariance):
-                return variance * each.correlation.variances[each.span(batch)]
+                return variance * each.correlation.variances[each.spans.of(batch)]
         raise BetahatError(
             "The variances in `V` differ by row, so that of a new row is unknown. Give them as "
             "weights and the correlations as `V`, or use " + option("interval", "confidence") + "."
@@ -133,12 +113,8 @@ class GLSFit(LeastSquaresFit):
             yield self.likelihood.summary
 
     def to_saved(self) -> dict[str, Any]:
-        mine = {
-            "structure": self.structure.to_saved(),
-            "reml": self.reml,
-            "diagonal": self.diagonal,
-        }
-        return super().to_saved() | mine
+        own = {"structure": self.structure.to_saved(), "diagonal": self.diagonal}
+        return super().to_saved() | own
 
     def _values(self) -> dict[str, Any]:
         return super()._values() | {"structure": self.structure.to_dict(), "reml": self.reml}

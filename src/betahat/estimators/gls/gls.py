@@ -10,28 +10,22 @@ from numpy.typing import ArrayLike
 
 from betahat.arrays import Array
 from betahat.covariance.spec import SERIAL, CovarianceSpec
-from betahat.data.levels import Levels
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
 from betahat.design.least_squares import least_squares
-from betahat.design.prepare import expand_on
 from betahat.design.rows import Rows
 from betahat.design.weights import FREQUENCY, refuse_sampling
 from betahat.errors import BetahatError, check_choice
 from betahat.estimators.assembly import assemble
 from betahat.estimators.gls.autoregressive import autoregressive
-from betahat.estimators.gls.correlation import Correlation
-from betahat.estimators.gls.exchangeable import exchangeable
+from betahat.estimators.gls.correlation import Correlation, Independent
+from betahat.estimators.gls.exchangeable import NegativeAtLimit, exchangeable
 from betahat.estimators.gls.fit import GLSFit
-from betahat.estimators.gls.known import KnownCovariance, as_square, known
-from betahat.estimators.gls.positions import RowPositions
+from betahat.estimators.gls.known import as_square, known
+from betahat.estimators.gls.levels import check_levels, variance_by_level
+from betahat.estimators.gls.positions import RowPositions, Spans
 from betahat.estimators.gls.power import variance_by_power
-from betahat.estimators.gls.search import (
-    StructureEstimate,
-    StructureSearch,
-    equal_variances,
-    variance_by_level,
-)
+from betahat.estimators.gls.search import StructureEstimate, StructureSearch, equal_variances
 from betahat.estimators.gls.structure import Structure, asked_for
 from betahat.estimators.gls.whitening import Decorrelation
 from betahat.estimators.profiled import METHODS, ProfiledLikelihood
@@ -39,8 +33,6 @@ from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.notes import Note, option
 from betahat.wording import listing
-
-_MOST_VARIANCES = 500
 
 
 def gls(
@@ -87,11 +79,8 @@ def gls(
         lags: For "HAC", how many lags.
         level: The confidence level of the table's intervals.
     """
-    v = None if V is None else as_square(V)
-    options: dict[str, Any] = {"V": v, "correlation": correlation, "group": group, "time": time}
-    options |= {"variance": variance, "method": method, "weights": weights, "subset": subset}
-    options |= {"cov": cov, "cluster": cluster, "lags": lags, "df": df, "level": level}
-    options |= {"weight_type": weight_type}
+    arguments = dict(locals())
+    v = arguments["V"] = None if V is None else as_square(V)
     method = check_choice("method", method, METHODS)
     df = check_choice("df", df, ("satterthwaite", "residual"))
     kind = str(cov).upper()
@@ -99,7 +88,7 @@ def gls(
         cluster = group
     errors = CovarianceSpec.of(cov, cluster, lags, time if kind in SERIAL else None)
     asked = asked_for(v is not None, correlation, group, time, variance, hac=kind == "HAC")
-    request = Request.of(gls, options, errors)
+    request = Request.of(gls, arguments, errors)
     refuse_sampling(request.weight_type, "`gls`", "Use `lm` with " + option("cluster") + ".")
     if request.weight_type is FREQUENCY and (v is not None or time or asked.correlation == "ar1"):
         raise BetahatError(
@@ -109,19 +98,26 @@ def gls(
     if kind == "DK":
         raise BetahatError("DK errors are for `lm`. Use that, or " + option("cov", "CR2") + ".")
     rows = _prepare(request, formula, as_source(data), asked)
-    start = Decorrelation(Correlation(), {})
-    if asked.needs_every_row:
-        start = _decorrelation(asked, RowPositions.of(rows), v, errors)
+    start, reml = _decorrelation(asked, rows, v, errors), method == "REML"
     with rows.between_passes():
-        structure, found = _estimate(asked, rows, start, reml=method == "REML")
-        error = found.error() if df == "satterthwaite" and errors.kind == "classical" else None
-    transforms = [each for each in (found.scaling, replace(start, u=found.u)) if each]
-    whitened = rows.transformed(*transforms)
+        try:
+            structure, found = _estimate(asked, rows, start, reml=reml)
+        except NegativeAtLimit as limit:
+            start = Decorrelation(limit.instead, start.spans)
+            structure, found = _estimate(asked, rows, start, reml=reml)
+        wanted = df == "satterthwaite" and errors.kind == "classical"
+        curvature = found.curvature() if wanted else None
+    decorrelation = replace(start, u=found.u)
+    if found.scaling:
+        whitened, log_det = rows.transformed(found.scaling, decorrelation), found.scaling.log_det()
+    else:  # what the blocks share is already that of these columns
+        whitened, log_det = replace(rows, transforms=(decorrelation,)), 0.0
     solution, counts = least_squares(whitened)
     own: dict[str, Any] = {}
-    if error and error.sensitivities.shape[1] == solution.rank > 0:
-        left = counts.used - solution.rank
-        own["covariance"] = error.satterthwaite(solution, left, (solution.rss / left) ** 0.5)
+    if curvature and len(curvature.likelihood.kept) - 1 == solution.rank > 0:
+        # As in nlme, the standard errors have n − k under ML too.
+        sigma = (solution.rss / (counts.used - solution.rank)) ** 0.5
+        own["covariance"] = curvature.satterthwaite(solution, sigma)
     dependence = errors.dependence._replace(
         group=group,
         time=time,
@@ -135,13 +131,12 @@ def gls(
         solution,
         counts,
         method=f"generalised least squares ({method})",
-        log_weights=counts.log_weights - sum(each.log_det() for each in transforms),
+        log_weights=counts.log_weights - (log_det + decorrelation.log_det()),
         dependence=dependence,
         structure=structure,
-        reml=method == "REML",
-        diagonal=start.correlation.diagonal
-        if isinstance(start.correlation, KnownCovariance)
-        else 1.0,
+        reml=reml,
+        diagonal=start.correlation.diagonal,
+        given=v,
         warnings=_warnings(found),
         notes=[*start.correlation.notes(found.u), *_sandwich_notes(structure, errors)],
         **own,
@@ -150,10 +145,9 @@ def gls(
 
 def _prepare(request: Request, formula: str | Formula, source: Source, asked: Structure) -> Rows:
     """The model's rows, with the columns that the structure and the covariance read."""
-    group, weights = as_names(asked.group), as_names(request.recipe.options["weights"])
+    group = as_names(asked.group)
     if not isinstance(formula, Formula):  # a column with its own variances may have its own means
-        aside = [*group, *request.errors.clusters, *weights]
-        formula = expand_on(formula, source, list(filter(source.find, aside)))
+        formula = request.expanded(formula, source, group)
     request.errors.check_source(source)
     if asked.needs_every_row:
         purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
@@ -162,31 +156,36 @@ def _prepare(request: Request, formula: str | Formula, source: Source, asked: St
 
 
 def _decorrelation(
-    asked: Structure, placed: RowPositions, v: Array | None, errors: CovarianceSpec
+    asked: Structure, rows: Rows, v: Array | None, errors: CovarianceSpec
 ) -> Decorrelation:
     """The transform that undoes the correlation, before its parameter is known."""
-    correlation = _correlation(asked, placed, v)
+    if not asked.needs_every_row:
+        return Decorrelation(Independent(), Spans({}))
+    positions = RowPositions.of(rows)
+    correlation = _correlation(asked, positions, v)
     # Whitening mixes the rows of a group, so their scores must be summed together.
-    if errors.clusters and all(correlation.crosses(placed.codes(name)) for name in errors.clusters):
+    if errors.clusters and all(
+        correlation.crosses(positions.codes(name)) for name in errors.clusters
+    ):
         remedy = f"Cluster by `{asked.group}` or by larger units" if asked.group else "Use `lm`"
         raise BetahatError(
             "The errors are modelled as correlated across the clusters of "
             f"{listing(errors.clusters)}, which a clustered covariance takes to be independent. "
             f"{remedy}."
         )
-    return Decorrelation(correlation, placed.spans).for_columns(placed.rows.reduce)
+    return Decorrelation(correlation, positions.spans).for_columns(rows.reduce)
 
 
-def _correlation(asked: Structure, placed: RowPositions, v: Array | None) -> Correlation:
+def _correlation(asked: Structure, positions: RowPositions, v: Array | None) -> Correlation:
     if v is not None:
-        return known(v, placed.whole)
+        return known(v, positions.whole)
     if asked.correlation is None:
-        return Correlation()
-    if placed.whole.n < 3:
+        return Independent()
+    if positions.whole.n < 3:
         raise BetahatError("A correlation cannot be estimated from fewer than 3 rows. Add more.")
     if asked.correlation == "ar1":
-        return autoregressive(placed, asked.group, asked.time)
-    return exchangeable(placed, str(asked.group))
+        return autoregressive(positions, asked.group, asked.time)
+    return exchangeable(positions, str(asked.group))
 
 
 def _estimate(
@@ -194,9 +193,9 @@ def _estimate(
 ) -> tuple[Structure, StructureEstimate]:
     """The structure at the likelihood's maximum, in the terms of the fit and of the search."""
     if start.correlation.range is None and asked.power is None and asked.variance is None:
-        return asked, StructureEstimate()
+        return asked._replace(rho=start.correlation.rho(0)), StructureEstimate()
     if asked.variance:
-        _check_levels(asked.variance, rows.groups[asked.variance])
+        check_levels(asked.variance, rows.groups[asked.variance])
     ordinary, row_counts = least_squares(rows)
     likelihood = ProfiledLikelihood.of(ordinary, row_counts.used, reml=reml)
     search = StructureSearch(rows, ordinary, likelihood, start)
@@ -209,20 +208,6 @@ def _estimate(
         found = equal_variances(search) if asked.power is None else variance_by_power(search)
     rho, step = start.correlation.rho(found.u), start.correlation.step
     return asked._replace(rho=rho, step=step, power=found.power), found
-
-
-def _check_levels(name: str, levels: Levels) -> None:
-    smooth = option("variance", "power") + " or " + option("weights") + "."
-    if not 1 < len(levels) <= _MOST_VARIANCES:
-        raise BetahatError(
-            f"A variance by level needs a column with 2 to {_MOST_VARIANCES} levels, and `{name}` "
-            f"has {len(levels):,}. For a variance that changes smoothly, use " + smooth
-        )
-    if levels.counts.min() < 2:
-        raise BetahatError(
-            f"`{name}` is {levels.labels[levels.counts.argmin()]} in a single row, which cannot "
-            "show a variance. Merge levels, or use " + smooth
-        )
 
 
 def _warnings(found: StructureEstimate) -> Iterator[Note]:

@@ -43,12 +43,8 @@ class KnownCovariance(Correlation):
                 f"`V` is not positive definite: given the rows before it, row {row} has no "
                 "positive variance left. Check its variance and its covariances."
             )
-
-    @property
-    def diagonal(self) -> float | None:
-        """The value all along the diagonal; None if it varies."""
         first = float(self.variances[0])
-        return first if np.ptp(self.variances) <= _EQUAL * first else None
+        self.diagonal = first if np.ptp(self.variances) <= _EQUAL * first else None
 
     def share(self, total: Pass) -> Matrix:
         """All of WM, which is small beside V."""

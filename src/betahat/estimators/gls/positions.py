@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,17 +16,35 @@ from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
 
 
+class Spans(NamedTuple):
+    """The places of a batch's rows among all the rows used.
+
+    Attributes:
+        by_start: For each block, by its `start`. It is empty for rows that are streamed.
+        origins: Under frequency weights, the row of the table that each row used is a copy of.
+    """
+
+    by_start: Mapping[int, slice]
+    origins: Indices | None = None
+
+    def of(self, batch: Batch) -> Any:
+        """A slice or, for a batch that has each repeated row just once, their first copies."""
+        if self.origins is not None and batch.block.origins is None:
+            return np.searchsorted(self.origins, batch.positions())
+        return self.by_start[batch.block.start] if self.by_start else slice(None)
+
+
 class RowPositions(NamedTuple):
     """The rows used of a table in memory.
 
     Attributes:
         whole: All of them, with the data's columns but none of the model's.
-        spans: Each block's place among them, by the block's `start`.
+        spans: Each block's place among them.
     """
 
     rows: Rows
     whole: Batch
-    spans: Mapping[int, slice]
+    spans: Spans
 
     @classmethod
     def of(cls, rows: Rows) -> RowPositions:
@@ -42,7 +60,8 @@ class RowPositions(NamedTuple):
             Matrix(np.empty((0, row_counts.used))), Frame(used, {}, None, row_counts), block
         )
         spans = (slice(*ends) for ends in pairwise(accumulate(map(len, positions), initial=0)))
-        return cls(rows, whole, dict(zip(starts, spans, strict=True)))
+        origins = None if block.origins is None else whole.origins()
+        return cls(rows, whole, Spans(dict(zip(starts, spans, strict=True)), origins))
 
     def codes(self, name: str) -> Indices:
         """Each row's place among the levels of a column."""

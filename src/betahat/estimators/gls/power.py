@@ -9,7 +9,7 @@ then the answer is chosen among the ends of several starts.
 from __future__ import annotations
 
 import math
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from betahat.errors import BetahatError
 from betahat.estimators.gls.products import CrossAt
 from betahat.estimators.gls.search import StructureEstimate, StructureSearch
 from betahat.estimators.gls.whitening import ScaleByRow
-from betahat.estimators.profiled import VarianceError
+from betahat.estimators.profiled import Curvature
 from betahat.notes import option
 
 _HIGHEST_POWER = 30.0
@@ -32,8 +32,8 @@ _NEAR = 0.2
 _ARRIVED = 1e-4
 # The relative change in the means.
 _SETTLED = 1e-7
-# Ranges of the rows' log standard deviations: one that puts rounding error into the deviance's
-# differences until the columns are made afresh, and one that no columns can bear.
+# Ranges of the rows' log standard deviations. Beyond the first, the columns must be conditioned
+# again or the deviance's differences lose their digits. Beyond the second, no conditioning helps.
 _UNSUITED, _WIDEST = 5.0, 50.0
 _MOST_DIGITS = 100
 # Means that are all above this share of the largest are safely away from zero.
@@ -47,6 +47,7 @@ class _PowerStep(NamedTuple):
     Attributes:
         theta: The combination of the columns that gives the residuals there.
         length: The most that it moved any row's log standard deviation.
+        crosses: The cross-products at the three close powers from which it was taken.
     """
 
     u: float
@@ -54,6 +55,7 @@ class _PowerStep(NamedTuple):
     theta: Array
     length: float
     deviance: float
+    crosses: list[CrossAt]
 
 
 def variance_by_power(search: StructureSearch) -> StructureEstimate:
@@ -61,15 +63,16 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
 
     Of several such points, it is the most likely among those whose means keep one sign, if any do.
     """
-    ordinary = search.products.means(np.eye(1, search.width, search.width - 1)[0])
+    ordinary = _pilot_means(search)
     u = search.first_u(search.products.unscaled()) if search.correlation.range else 0.0
     found = [_settle(search, ordinary, u, 0.0)]
     if not (found[0] and _away_from_zero(ordinary) and _away_from_zero(found[0].means)):
-        # The responses stand in for the first means, since they have no root among the rows.
+        # The first weights come from the responses, which unlike a line need not cross zero.
         sizes = np.abs(search.products.means(np.zeros(search.width)))
         sizes = np.maximum(sizes, np.quantile(sizes[sizes > 0], 0.05))
         for power in _OTHER_STARTS:
-            means = _weighted_means(search, (sizes / sizes.max()) ** power)
+            scaling = ScaleByRow((sizes / sizes.max()) ** power, search.spans)
+            means = _pilot_means(search.suited_to(scaling))
             found.append(_settle(search, means, u, power))
     if not any(found):
         cause = " Some fitted means are near zero or below it." if ordinary.min() <= 0 else ""
@@ -80,7 +83,7 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
     ends = [end for end in found if end]
     best = ends[0] if len(ends) == 1 else min(ends, key=_preference)
     scaling = ScaleByRow(_scales(best.means, best.power), search.spans)
-    return StructureEstimate(best.u, scaling, best.power, best.means, best.error)
+    return StructureEstimate(best.u, scaling, best.power, best.means, best.curvature)
 
 
 class _FixedPoint(NamedTuple):
@@ -91,22 +94,24 @@ class _FixedPoint(NamedTuple):
     power: float
     means: Array
     deviance: float
+    crosses: list[CrossAt]
 
-    def error(self) -> VarianceError | None:
-        """With the means held fixed, as in the search."""
-        search, logs = self.search, _log_sizes(self.means)
-        reach = np.abs(logs).max()
-
-        @cache
-        def cross_at(moved: float) -> CrossAt:
-            power = self.power + moved / reach
-            return search.products.by_row([partial(_inverse_scales, logs, power)])[0]
+    def curvature(self) -> Curvature | None:
+        """With the means held fixed, from the cross-products of the last step."""
+        correlation = self.search.correlation
 
         def model(point: Array) -> tuple[Array, float]:
-            return cross_at(round(point[0], 12))(point[-1]), search.correlation.log_det(point[-1])
+            moved, u = point[0], point[-1]
+            crosses = np.array([at(u) for at in self.crosses])
+            return _parabola(crosses, moved / _DIFFERENCE), correlation.log_det(u)
 
-        point = [0.0, self.u] if search.correlation.range else [0.0]
-        return search.error(model, np.array(point))
+        return self.search.curvature(model, np.array([0.0, self.u] if correlation.range else [0.0]))
+
+
+def _parabola(values: Array, t: float) -> Array:
+    """The value at t of the parabola through three `values`, at −1, 0 and 1."""
+    below, here, above = values
+    return np.asarray(here + t / 2 * (above - below + t * (above - 2 * here + below)))
 
 
 def _preference(end: _FixedPoint) -> tuple[bool, float]:
@@ -117,9 +122,9 @@ def _away_from_zero(means: Array) -> bool:
     return bool(max(means.min(), -means.max()) > _AWAY_FROM_ZERO * np.abs(means).max())
 
 
-def _weighted_means(search: StructureSearch, scales: Array) -> Array:
-    suited = search.suited_to(ScaleByRow(scales, search.spans))
-    return suited.products.means(np.eye(1, search.width, search.width - 1)[0])
+def _pilot_means(search: StructureSearch) -> Array:
+    """The means of the fit that conditioned the search's columns, the last being its residuals."""
+    return search.products.means(np.eye(search.width)[-1])
 
 
 def _settle(search: StructureSearch, means: Array, u: float, power: float) -> _FixedPoint | None:
@@ -137,7 +142,7 @@ def _settle(search: StructureSearch, means: Array, u: float, power: float) -> _F
             break
         u, power, change = step.u, step.power, search.products.means(step.theta) - means
         if step.length < _ARRIVED and np.abs(change / means).max() < _SETTLED:
-            return _FixedPoint(search, u, power, means, step.deviance + search.offset)
+            return _FixedPoint(search, u, power, means, step.deviance + search.offset, step.crosses)
         if change @ last < -0.5 * (last @ last):  # it overshoots
             damping = max(damping / 2, 1 / 16)
         means, last = means + damping * change, change
@@ -154,7 +159,9 @@ def _approach(search: StructureSearch, logs: Array, u: float, power: float) -> _
     h, low, high = _DIFFERENCE / reach, -math.inf, math.inf
     step = 0.0
     for _ in range(_MOST_STEPS):
-        if (fits := _fits(search, logs, u, power + h * np.array([-1, 0, 1]))) is None:
+        powers = power - h, power, power + h
+        crosses = search.products.by_row([partial(_inverse_scales, logs, p) for p in powers])
+        if (fits := _fits(search, crosses, u)) is None:
             if abs(step) * reach < _NEAR:
                 return None
             low, high = (low, power) if step > 0 else (power, high)
@@ -171,21 +178,18 @@ def _approach(search: StructureSearch, logs: Array, u: float, power: float) -> _
         if abs(power) > _HIGHEST_POWER:
             return None
         if (length := abs(step) * reach) < _NEAR:
-            t = step / h  # θ follows the parabola through its three values
-            theta = thetas[1] + np.array([t - 1, t + 1]) * t / 2 @ (thetas[::2] - thetas[1])
-            return _PowerStep(u, power, theta, length, here)
+            return _PowerStep(u, power, _parabola(thetas, step / h), length, here, crosses)
     return None
 
 
 def _fits(
-    search: StructureSearch, logs: Array, u: float, powers: Array
+    search: StructureSearch, crosses: list[CrossAt], u: float
 ) -> tuple[float, list[float], Array] | None:
     """The best u at the middle of three close powers, and the deviance and θ at each of them."""
-    crosses = search.products.by_row([partial(_inverse_scales, logs, p) for p in powers])
     if (best := search.best_u(crosses[1], u)) is None:
         return None
     factors = [r for at in crosses if (r := search.likelihood.factor(at(best))) is not None]
-    if len(factors) < len(powers):
+    if len(factors) < len(crosses):
         return None
     deviances = [search.likelihood.deviance(r, search.correlation.log_det(best)) for r in factors]
     return best, deviances, np.array([search.theta(r) for r in factors])

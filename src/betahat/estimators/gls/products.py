@@ -10,10 +10,11 @@ import numpy as np
 
 from betahat.arrays import Array, Indices
 from betahat.data.parallel import add, thread_map
+from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
-from betahat.estimators.gls import moments
-from betahat.estimators.gls.correlation import BlockedMatrix, Cross, Pass
+from betahat.estimators.gls import class_sums
+from betahat.estimators.gls.correlation import BlockedMatrix, CrossByLevel, Pass
 from betahat.estimators.gls.whitening import Decorrelation
 from betahat.estimators.profiled import conditioning
 from betahat.linalg.matrix import Matrix
@@ -54,7 +55,7 @@ class WhitenedProducts:
         return matrix._replace(dense=matrix.dot(self._change))
 
     def _total(self, measure: Callable[[Matrix, slice], T]) -> T:
-        span = self._start.span
+        span = self._start.spans.of
         return self._rows.reduce(lambda b: measure(self._conditioned(b.whitened()), span(b)))
 
     @functools.cached_property
@@ -62,7 +63,7 @@ class WhitenedProducts:
         def hold(batch: Batch) -> _Held:
             matrix, weights = self._conditioned(batch.whitened()), batch.frame.weights
             roots = 1.0 if weights is None else np.sqrt(weights)
-            return _Held(matrix, self._start.span(batch), self._rows.response(batch), roots)
+            return _Held(matrix, self._start.spans.of(batch), self._rows.response(batch), roots)
 
         return list(self._rows.map(hold))
 
@@ -101,13 +102,13 @@ class WhitenedProducts:
         if self._correlation.independent:
             total = self._total_held()
             found = total(lambda matrix, span: [matrix.scaled(by(span)).cross() for by in choices])
-            return [functools.partial(_constant, cross) for cross in moments.stacked(found)]
+            return [functools.partial(_constant, each.toarray()) for each in found]
         return [
             self._sufficient(blocked) or functools.partial(self._from_rows, blocked)
             for blocked in map(self._scaled, choices)
         ]
 
-    def by_level(self, name: str) -> tuple[Cross, Array]:
+    def by_level(self, name: str) -> tuple[CrossByLevel, Array]:
         """Under a variance for each level of a column; and the levels' ordinary RSS."""
         rows, count = self._rows, len(self._rows.groups[name])
         independent, width = self._correlation.independent, self._blocked.width
@@ -117,18 +118,24 @@ class WhitenedProducts:
                 lambda b: measure(self._conditioned(b.whitened()), rows.group_codes(b, name))
             )
 
-        if independent and moments.pays(count, self._n, width):
-            sums = moments.stacked(total(lambda matrix, at: moments.by_class(matrix, at, count)))
-            return lambda u, by: np.tensordot(by**2, sums, 1), sums[:, -1, -1]
-        squares = np.asarray(total(lambda m, at: np.bincount(at, m.dense[-1] ** 2, count)), float)
+        def squares(matrix: Matrix, codes: Indices) -> Array:
+            return np.asarray(np.bincount(codes, matrix.dense[-1] ** 2, count), float)
+
+        if independent and class_sums.worthwhile(count, self._n, width):
+            sums = class_sums.stacked(total(lambda m, at: class_sums.by_class(m, at, count)))
+            return lambda u, by: by**2 @ sums, sums[-1, :, -1]
         if independent:  # the rows may be streamed, so none are held
-            return lambda u, by: total(lambda m, at: m.scaled(by[at]).cross()).toarray(), squares
-        levels = rows.gather(lambda batch: rows.group_codes(batch, name))
+            return (
+                lambda u, by: total(lambda m, at: m.scaled(by[at]).cross()).toarray(),
+                total(squares),
+            )
+        rss, codes = total(lambda m, at: (squares(m, at), Gathered([at])))
+        levels = np.concatenate(codes)
 
         def from_rows(u: float, by: Array) -> Array:
             return self._from_rows(self._scaled(lambda span: by[levels[span]]), u)
 
-        return self._correlation.sufficient(self._blocked, levels, count) or from_rows, squares
+        return self._correlation.sufficient(self._blocked, levels, count) or from_rows, rss
 
     def means(self, theta: Array) -> Array:
         """The fitted means, when these columns times θ are the weighted residuals."""

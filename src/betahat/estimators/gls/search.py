@@ -1,9 +1,10 @@
-"""The search for the correlation and the levels' variances that maximise the likelihood."""
+"""The search for the errors' structure that maximises the likelihood, and its curvature there."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,13 +12,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from betahat.arrays import Array
-from betahat.data.levels import Levels
 from betahat.design.least_squares import least_squares
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.estimators.gls.products import CrossAt, WhitenedProducts
 from betahat.estimators.gls.whitening import Decorrelation, ScaleByLevel, ScaleByRow
-from betahat.estimators.profiled import ProfiledLikelihood, VarianceError, inverse_root, shortfall
+from betahat.estimators.profiled import Curvature, ProfiledLikelihood, error_axes, shortfall
 from betahat.linalg.solution import Solution
 
 # MᵀV⁻¹M and log|V|, as a function of some parameters.
@@ -25,13 +25,10 @@ CrossProductsAt = Callable[[Array], tuple[Array, float]]
 
 _DIFFERENCE = 1e-3
 _FLAT = 1e-9  # a change in the deviance, for each row
-_NO_WORSE = 1e-5
+NO_WORSE = 1e-5  # a change in the deviance
 _UNFIT = 1e30  # stands in for an infinite deviance, from which a line search cannot step back
 _ARRIVED = 1e-2  # the greatest slope of the deviance, in standard errors, at a minimum
-# How far one search may move a log standard deviation before its columns lose digits, and the
-# range of them beyond which the smallest is rounding error.
-_REACH, _WIDEST = 4.0, 28.0
-_MOST_SEARCHES = 12
+_TOWARD_LIMIT = 0.1  # a step in u
 # More levels than this have nearly independent estimates, and too many pairs to measure.
 _MOST_PAIRED = 30
 _MOST_SENSITIVITIES = 2**25
@@ -44,14 +41,14 @@ class StructureEstimate(NamedTuple):
         u: The correlation's parameter.
         scaling: What undoes the unequal variances, if there are any.
         means: Under a power, the fitted means.
-        error: Works out what the degrees of freedom need, if that is possible.
+        curvature: Works out what the degrees of freedom need, if that is possible.
     """
 
     u: float = 0.0
     scaling: ScaleByLevel | ScaleByRow | None = None
     power: float | None = None
     means: Array | None = None
-    error: Callable[[], VarianceError | None] = lambda: None
+    curvature: Callable[[], Curvature | None] = lambda: None
 
 
 class StructureSearch:
@@ -63,11 +60,11 @@ class StructureSearch:
         self.products = WhitenedProducts(rows, pilot, likelihood.n, start)
         self.likelihood, self.correlation, self.spans = likelihood, start.correlation, start.spans
         self.width, self._rows, self._start = len(pilot.theta), rows, start
-        # What puts the deviances of searches in different columns on one footing.
+        # Added to a deviance, this makes it comparable with that of a search in other columns.
         self.offset = -2 * likelihood.reml * self.products.log_det_change
 
     def suited_to(self, scaling: ScaleByLevel | ScaleByRow) -> StructureSearch:
-        """The same less a constant, in columns that keep their digits under these variances."""
+        """The same search, in columns that are well conditioned under these variances."""
         weighted = least_squares(self._rows.transformed(scaling))[0]
         if not np.array_equal(np.flatnonzero(weighted.factor.independent), self.likelihood.kept):
             return self
@@ -90,13 +87,16 @@ class StructureSearch:
         """The best of a grid, since with uneven gaps or sizes there may be several maxima."""
         if (where := self.correlation.range) is None:
             return 0.0
-        values = [self.deviance(cross_at(u), self.correlation.log_det(u)) for u in where.grid]
-        if np.ptp(values) < _FLAT * self.likelihood.n:
+        factors = [
+            (self.likelihood.factor(cross_at(u)), self.correlation.log_det(u)) for u in where.grid
+        ]
+        restricted = self.likelihood._replace(reml=True)  # under ML it would rise without limit
+        if np.ptp([restricted.deviance(*each) for each in factors]) < _FLAT * self.likelihood.n:
             raise BetahatError(
                 "The correlation cannot be estimated: every value fits equally well, because the "
                 "formula already gives each group its own mean. Remove that term, or use `lm`."
             )
-        return float(where.grid[np.argmin(values)])
+        return float(where.grid[np.argmin([self.likelihood.deviance(*each) for each in factors])])
 
     def minimize(
         self, model: CrossProductsAt, start: Array, low: Array, high: Array
@@ -126,14 +126,19 @@ class StructureSearch:
         return point if (np.abs(found.jac[free]) < _ARRIVED).all() else None
 
     def check_u(self, model: CrossProductsAt, point: Array) -> None:
-        """Refuse a correlation, the last parameter, that fits as well at a limit of its range."""
+        """Refuse a correlation, the last parameter, whose likelihood rises on to a limit.
+
+        A local maximum stands: under ML, an exchangeable one is unbounded at its lower limit.
+        """
         if (where := self.correlation.range) is None:
             return
-        limit = where.high if point[-1] > 0 else where.low
+        u, here = point[-1], self.deviance(*model(point))
+        limit = where.high if u > 0 else where.low
+        beyond = limit, u + np.clip(limit - u, -_TOWARD_LIMIT, _TOWARD_LIMIT)
         with np.errstate(all="ignore"):
-            at_limit = self.deviance(*model(np.append(point[:-1], limit)))
-        if math.isfinite(limit) and at_limit < self.deviance(*model(point)) + _NO_WORSE:
-            raise self.correlation.runaway(limit)
+            deviances = (self.deviance(*model(np.append(point[:-1], each))) for each in beyond)
+            if math.isfinite(limit) and all(each < here + NO_WORSE for each in deviances):
+                raise self.correlation.limit_error(limit, len(self.likelihood.kept) - 1)
 
     def best_u(self, cross_at: CrossAt, start: float) -> float | None:
         """Minimise over u alone."""
@@ -146,8 +151,8 @@ class StructureSearch:
         self.check_u(model, point)
         return float(point[0])
 
-    def error(self, model: CrossProductsAt, point: Array) -> VarianceError | None:
-        """The error in the estimate at `point`, by central differences; None if X is too wide."""
+    def curvature(self, model: CrossProductsAt, point: Array) -> Curvature | None:
+        """At the maximum, `point`, by central differences; None if X is too wide."""
         likelihood, steps = self.likelihood, _DIFFERENCE * np.eye(len(point))
         if len(point) * self.width**2 > _MOST_SENSITIVITIES:
             return None
@@ -166,10 +171,9 @@ class StructureSearch:
                 both = across(steps[i] + steps[j])[1]
                 hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
         changes = likelihood.in_basis(r, changes / (2 * _DIFFERENCE))
-        hessian /= _DIFFERENCE**2
-        sensitivities, axes = likelihood.sensitivities(changes, hessian), inverse_root(hessian)
-        if not self.correlation.independent or not len(axes):
-            return VarianceError(sensitivities)
+        found = Curvature(likelihood, changes, hessian / _DIFFERENCE**2)
+        if not self.correlation.independent or not len(axes := error_axes(found.hessian)):
+            return found
         # For independent rows and log standard deviations, Q is the second derivative.
         lengths = _DIFFERENCE / np.abs(axes).max(axis=1)
         second = [
@@ -178,7 +182,7 @@ class StructureSearch:
         ]
         p = np.asarray(np.tensordot(axes, changes, 1), float)
         q = likelihood.in_basis(r, np.array(second))
-        return VarianceError(sensitivities, shortfall(p[:, :-1, :-1], q[:, :-1, :-1]))
+        return found._replace(shortfall=shortfall(p[:, :-1, :-1], q[:, :-1, :-1]))
 
 
 def _slopes(deviance: Callable[[Array], float], point: Array) -> Array:
@@ -188,89 +192,15 @@ def _slopes(deviance: Callable[[Array], float], point: Array) -> Array:
 
 
 def equal_variances(search: StructureSearch) -> StructureEstimate:
+    """The correlation alone."""
     cross_at = search.products.unscaled()
     if (u := search.best_u(cross_at, search.first_u(cross_at))) is None:
-        raise _unsettled("the correlation")
-    model, point = search.in_u(cross_at), np.array([u])
-    return StructureEstimate(u, error=lambda: search.error(model, point))
+        raise undetermined("the correlation")
+    curvature = partial(search.curvature, search.in_u(cross_at), np.array([u]))
+    return StructureEstimate(u, curvature=curvature)
 
 
-def variance_by_level(search: StructureSearch, name: str, levels: Levels) -> StructureEstimate:
-    """Search each level's log standard deviation, and then u if there is a correlation.
-
-    A noisy level spoils the ordinary residuals of a precise one, so the start may be far off. A
-    search that goes far starts again from where it ended, in columns that suit those variances.
-    """
-    count, where = len(levels), search.correlation.range
-    logs = suited = np.zeros(count)
-    for attempt in range(_MOST_SEARCHES):
-        cross, squares = search.products.by_level(name)
-        if not attempt:
-            logs = np.log(np.maximum(squares / levels.counts / squares.sum(), 1e-300)) / 2
-        if np.ptp(logs) > _WIDEST:
-            break
-        model = _by_level(search, cross, levels, logs)
-        start, low, high = logs, logs - _REACH, logs + _REACH
-        if where:
-            u = search.first_u(lambda u: model(np.append(logs, u))[0])  # noqa: B023
-            start, low = np.append(logs, u), np.append(low, where.low)
-            high = np.append(high, where.high)
-        point = search.minimize(model, start, low, high)
-        if point is not None:
-            arrived, logs = (
-                np.abs(point - start)[:count].max() < _REACH - _DIFFERENCE,
-                point[:count],
-            )
-            if arrived and np.ptp(logs - suited) < 2 * _REACH:
-                return _checked(search, model, point, name, levels)
-        elif suited is logs:
-            raise _unsettled("the variances")
-        search, suited = search.suited_to(ScaleByLevel(np.exp(logs), name, levels)), logs
-    raise _collapsed(name, levels.labels[logs.argmin()])
-
-
-def _by_level(
-    search: StructureSearch, cross: Callable[[float, Array], Array], levels: Levels, start: Array
-) -> CrossProductsAt:
-    """The model in the levels' log standard deviations, and u.
-
-    σ absorbs a change in all of them together, so a penalty holds their mean at its start. Its
-    size cancels the coupling through σ, which leaves the levels nearly independent.
-    """
-
-    def model(point: Array) -> tuple[Array, float]:
-        logs, u = point[: len(levels)], point[-1]
-        penalty = 2 * (levels.counts @ (logs - start)) ** 2 / search.likelihood.n
-        log_det = search.correlation.log_det(u) + 2 * levels.counts @ logs
-        return cross(u, np.exp(-logs)), float(log_det + penalty)
-
-    return model
-
-
-def _checked(
-    search: StructureSearch, model: CrossProductsAt, point: Array, name: str, levels: Levels
-) -> StructureEstimate:
-    """The estimate, unless the search stopped only because the likelihood had levelled off."""
-    least = search.deviance(*model(point))
-    for label, unit in zip(levels.labels, np.eye(len(point)), strict=False):
-        lower = point - unit
-        lower[: len(levels)] += levels.counts @ unit[: len(levels)] / search.likelihood.n
-        if search.deviance(*model(lower)) < least + _NO_WORSE:
-            raise _collapsed(name, label)
-    search.check_u(model, point)
-    scaling = ScaleByLevel(np.exp(point[: len(levels)] - point[0]), name, levels)
-    u = float(point[-1]) if search.correlation.range else 0.0
-    return StructureEstimate(u, scaling, error=lambda: search.error(model, point))
-
-
-def _collapsed(name: str, label: str) -> BetahatError:
-    return BetahatError(
-        f"The fit did not converge: the variance where `{name}` is {label} falls to zero, because "
-        "the model can fit those rows exactly. Merge that level with another, or leave it out."
-    )
-
-
-def _unsettled(what: str) -> BetahatError:
+def undetermined(what: str) -> BetahatError:
     return BetahatError(
         f"The fit did not converge: the data do not determine {what}. Try a simpler structure."
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from betahat.arrays import Array
 from betahat.data.levels import Levels
 from betahat.design.batch import Batch, Transform
 from betahat.estimators.gls.correlation import Correlation
+from betahat.estimators.gls.positions import Spans
 from betahat.linalg.matrix import Matrix
 
 T = TypeVar("T")
@@ -34,17 +35,17 @@ class ScaleByLevel(Transform):
 
 @dataclass(frozen=True, eq=False)
 class ScaleByRow(Transform):
-    """Divides each row by its own standard deviation. For `spans`, see `RowPositions`."""
+    """Divides each row by its own standard deviation."""
 
     scales: Array
-    spans: Mapping[int, slice]
+    spans: Spans
 
     @property
     def needs_whole_blocks(self) -> bool:
         return True
 
     def __call__(self, batch: Batch, matrix: Matrix) -> Matrix:
-        return matrix.scaled(1 / self.scales[self.spans[batch.block.start]])
+        return matrix.scaled(1 / self.scales[self.spans.of(batch)])
 
     def log_det(self) -> float:
         return 2 * float(np.log(self.scales).sum())
@@ -55,28 +56,28 @@ class Decorrelation(Transform):
     """Undoes a correlation whose parameter is u.
 
     Attributes:
-        spans: Those of the `RowPositions`; empty for independent rows that are streamed.
         shared: What each block needs from the others: see `Correlation.share`.
     """
 
     correlation: Correlation
-    spans: Mapping[int, slice]
+    spans: Spans
     u: float = 0.0
     shared: Matrix | None = None
 
-    def span(self, batch: Batch) -> slice:
-        return self.spans[batch.block.start] if self.spans else slice(None)
-
     @property
     def needs_whole_blocks(self) -> bool:
-        return bool(self.spans)
+        return bool(self.spans.by_start)
 
     def __call__(self, batch: Batch, matrix: Matrix) -> Matrix:
-        return self.correlation.whiten(matrix, self.span(batch), self.shared, self.u)
+        whiten, span = self.correlation.whiten, self.spans.of(batch)
+        if batch.frame.copies is None:
+            return whiten(matrix, span, self.shared, self.u)
+        roots = np.sqrt(batch.frame.copies)  # one copy is whitened, and then weighted again
+        return whiten(matrix.scaled(1 / roots), span, self.shared, self.u).scaled(roots)
 
     def for_columns(self, reduce: Callable[[Callable[[Batch], Any]], Any]) -> Decorrelation:
         def total(measure: Callable[[Matrix, slice], T]) -> T:
-            return reduce(lambda batch: measure(batch.whitened(), self.span(batch)))
+            return reduce(lambda batch: measure(batch.whitened(), self.spans.of(batch)))
 
         return replace(self, shared=self.correlation.share(total))
 

@@ -78,7 +78,7 @@ def profile_intervals(
     level: float,
 ) -> Array:
     """The ends for each row of the table. `places` has each factor's in the optimum's order."""
-    deviance, ends = optimum.coordinates.deviance, []
+    deviance, ends = optimum.deviance, []
 
     def quantity(part: Component, place: int, psi: Array, ratio: float) -> float:
         change = part.factor.to_original @ deviance.sums.factors[place].basis
@@ -102,7 +102,7 @@ def profile_intervals(
 
 def boundary_notes(factors: Sequence[GroupingFactor], optimum: MixedOptimum) -> Iterator[Note]:
     """A note for each term whose covariance is singular, which names what to drop; and for σ."""
-    if optimum.coordinates.deviance.fits_every_row(optimum.evaluation.psi):
+    if optimum.deviance.fits_every_row(optimum.evaluation.psi):
         yield Note(
             "no_errors",
             "The random effects are enough to fit every row, and the errors' variance is estimated "

@@ -13,7 +13,7 @@ from betahat.arrays import Array
 from betahat.estimators.mixed.columns import GroupingFactor
 from betahat.estimators.mixed.elimination import Eliminated, Elimination
 from betahat.estimators.mixed.sums import MixedSums
-from betahat.estimators.profiled import ProfiledLikelihood, inverse_root
+from betahat.estimators.profiled import ProfiledLikelihood, error_axes
 
 _NO_ERRORS = 1e4  # a variance between groups over that within them
 
@@ -69,9 +69,8 @@ class MixedDeviance:
     @classmethod
     def of(cls, sums: MixedSums, factors: Sequence[GroupingFactor], *, reml: bool) -> MixedDeviance:
         likelihood = ProfiledLikelihood.of(sums.ordinary, sums.counts.used, reml=reml)
-        likelihood = likelihood._replace(
-            kept=np.arange(len(likelihood.kept))
-        )  # as the sums have them
+        # The sums have already left out the aliased columns.
+        likelihood = likelihood._replace(kept=np.arange(len(likelihood.kept)))
         return cls(sums, [factor.groups.name for factor in factors], likelihood)
 
     @property
@@ -137,7 +136,7 @@ class MixedDeviance:
         places, units = self._by_factor[factor]
         information = self.information(point)[np.ix_(places, places)] / 2
         sizes = np.sqrt(np.abs(information.diagonal()))
-        root = inverse_root(information / sizes / sizes[:, None]) / sizes
+        root = error_axes(information / sizes / sizes[:, None]) / sizes
         return np.asarray(np.tensordot(root, units, 1), float)
 
     def scale(self, point: Evaluation) -> Array:

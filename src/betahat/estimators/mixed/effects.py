@@ -163,7 +163,7 @@ def random_effects(
     factors: list[GroupingFactor], optimum: MixedOptimum, sigma: float
 ) -> Iterator[RandomEffects]:
     """b̂ = ΨZᵀV⁻¹(y − Xβ̂), with conditional covariance σ²(Ψ − ΨZᵀV⁻¹ZΨ)."""
-    deviance, here = optimum.coordinates.deviance, optimum.evaluation
+    deviance, here = optimum.deviance, optimum.evaluation
     # This makes X's columns the fit's orthonormal basis, and y the residuals in its own units.
     change = lapack.dtrtri(here.r)[0]
     change[:, -1] *= here.r[-1, -1] * deviance.sums.ordinary.factor.r[-1, -1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -18,13 +18,13 @@ from betahat.data.sampling import lots
 from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.display import Section
-from betahat.estimators.linear import LinearFit, squared_error
+from betahat.estimators.linear import squared_error
 from betahat.estimators.mixed.checks import mixed_checks
 from betahat.estimators.mixed.components import component_table, components
 from betahat.estimators.mixed.effects import RandomEffects
 from betahat.estimators.mixed.joint_errors import JointErrors
 from betahat.estimators.mixed.refitting import Refitter
-from betahat.estimators.profiled import restricted
+from betahat.estimators.profiled import ProfiledFit
 from betahat.fit.capabilities import (
     NO_LEAST_SQUARES,
     NO_ROWS,
@@ -46,24 +46,21 @@ _LEAST_SHARE = 1e-6  # of an error's variance, that is left to its residual
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MixedFit(LinearFit):
-    """A fit of y = Xβ + Zb + ε. `solution` is that of generalised least squares.
+class MixedFit(ProfiledFit):
+    """A fit of y = Xβ + Zb + ε.
 
     Attributes:
         effects: The estimates for each grouping factor, in the formula's order.
         joint: How the errors in two factors' effects go together, for each pair of them.
-        reml: Whether `loglik` is the restricted likelihood.
         variances: The response's variance from the fixed terms, and from the errors.
         profiled: The ends of the `components`' profile intervals, if they were asked for.
         refitter: What solves it again; None for a fit that was loaded.
     """
 
     saved_as: ClassVar[str] = "lmm"
-    takes_sampling_weights: ClassVar[bool] = False
 
     effects: tuple[RandomEffects, ...]
     joint: tuple[JointErrors, ...]
-    reml: bool
     variances: tuple[float, float]
     profiled: Array | None = None
     refitter: Refitter | None = None
@@ -71,11 +68,6 @@ class MixedFit(LinearFit):
     @property
     def abbreviation(self) -> str:
         return "LMM"
-
-    @property
-    def sigma(self) -> float:
-        """The errors' standard deviation: √(RSS/(n − k)) under REML and √(RSS/n) under ML."""
-        return math.sqrt(self.rss / (self.df_resid if self.reml else self.n))
 
     @property
     def random(self) -> Mapping[str, Array]:
@@ -128,13 +120,8 @@ class MixedFit(LinearFit):
     @property
     def likelihood(self) -> Likelihood:
         """As lme4, which compares any two different models by ML."""
-        likelihood = self.normal_likelihood()._replace(structure=self._structure)
-        if not self.reml:
-            return likelihood
-        columns, by_ml = (*self.design.names, *self._structure), partial(self.update, method="ML")
-        if self.recipe:
-            by_ml = partial(by_ml, df="satterthwaite", profile=False)
-        return restricted(likelihood, self.solution, self.log_weights, columns, by_ml)
+        likelihood = self._likelihood(self._structure, df="satterthwaite", profile=False)
+        return likelihood._replace(structure=self._structure)
 
     @property
     def scores(self) -> Unavailable:
@@ -263,7 +250,6 @@ class MixedFit(LinearFit):
         return super().to_saved() | {
             "effects": [each.to_saved() for each in self.effects],
             "joint": [each._asdict() for each in self.joint],
-            "reml": self.reml,
             "variances": self.variances,
             "profiled": self.profiled,
         }

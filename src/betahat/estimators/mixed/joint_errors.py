@@ -56,7 +56,7 @@ def joint_errors(
     optimum: MixedOptimum, places: Sequence[int], sigma: float
 ) -> Iterator[JointErrors]:
     """For each pair of factors. `places` has each factor's place in the optimum's order."""
-    sums = optimum.coordinates.deviance.sums
+    sums = optimum.deviance.sums
     for (i, j), blocks in optimum.evaluation.eliminated.joint().items():
         a, b, overlap = sums.factors[i], sums.factors[j], sums.overlaps[i, j]
         pairs = overlap.first * b.groups + overlap.second

@@ -9,7 +9,6 @@ import numpy as np
 from betahat.covariance.spec import Dependence
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source
-from betahat.design.prepare import expand_on
 from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
 from betahat.errors import BetahatError, check_choice
@@ -73,15 +72,14 @@ def lmm(
     places = [factors.index(factor) for factor in written]
     for factor in written:
         check_counts(factor, int(factor.groups.levels[0].counts.sum()))
-    sums = mixed_sums(rows, factors)
-    deviance = MixedDeviance.of(sums, factors, reml=method == "REML")
-    n, likelihood = sums.counts.used, deviance.likelihood
+    sums, reml = mixed_sums(rows, factors), method == "REML"
+    deviance = MixedDeviance.of(sums, factors, reml=reml)
     with deviance.elimination.threads():
         check_identified(factors, deviance)
         optimum = maximize(deviance)
         solution = sums.solution(optimum.evaluation.r)
-        sigma = (solution.rss / likelihood.observations) ** 0.5
-        covariance = _COVARIANCES[df](optimum, solution, n - solution.rank, sigma)
+        sigma = deviance.likelihood.sigma(solution)
+        covariance = _COVARIANCES[df](optimum, solution, sigma)
         found = list(random_effects(factors, optimum, sigma))
         effects = tuple(found[place] for place in places)
         ends = (
@@ -99,10 +97,10 @@ def lmm(
         dependence=_dependence(factors, sums),
         effects=effects,
         joint=tuple(joint_errors(optimum, places, sigma)),
-        reml=likelihood.reml,
+        reml=reml,
         variances=_variances(sums, solution, sigma),
         profiled=ends,
-        refitter=Refitter(rows, factors, optimum.evaluation.psi, likelihood.reml),
+        refitter=Refitter(rows, factors, optimum.evaluation.psi, reml),
         notes=[
             *boundary_notes(factors, optimum),
             *_merged_intercepts(rows.design.formula, written),
@@ -115,8 +113,7 @@ def _prepare(
 ) -> tuple[Rows, list[GroupingFactor]]:
     """The rows in the columns of X, having learned the variables of Z too; and the factors."""
     if not isinstance(formula, Formula):
-        aside = [*grouping_columns(formula), request.recipe.options["weights"]]
-        formula = expand_on(formula, source, [name for name in aside if name and source.find(name)])
+        formula = request.expanded(formula, source, grouping_columns(formula))
     if not (terms := random_terms(formula)):
         raise BetahatError(
             "The formula has no random term. Name the groups, as in y ~ x + (1 | g), or use `lm`."

@@ -74,7 +74,7 @@ class Refitter(NamedTuple):
         deviance = MixedDeviance.of(sums, self.factors, reml=self.reml)
         with deviance.elimination.threads():
             solution = sums.solution(maximize(deviance, thorough=False).evaluation.r)
-        return solution, (solution.rss / deviance.likelihood.observations) ** 0.5
+        return solution, deviance.likelihood.sigma(solution)
 
 
 def _with_copies(sums: MixedSums, copies: list[Indices]) -> MixedSums:

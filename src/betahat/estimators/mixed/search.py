@@ -119,6 +119,10 @@ class MixedOptimum(NamedTuple):
     evaluation: Evaluation
     ranks: list[int]
 
+    @property
+    def deviance(self) -> MixedDeviance:
+        return self.coordinates.deviance
+
 
 def maximize(deviance: MixedDeviance, *, thorough: bool = True) -> MixedOptimum:
     """The highest maximum that is found. Unless it is `thorough`, one start is enough."""

@@ -21,6 +21,7 @@ from betahat.estimators.mixed.columns import GroupingFactor
 from betahat.linalg.factor import Factor
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.pairs import PairSums
 from betahat.linalg.solution import Solution
 
 MOST_SUMS = 2**27
@@ -86,28 +87,6 @@ class MixedSums(NamedTuple):
         return Solution.of(Factor.of(whole), ordinary.shift)
 
 
-class _KeyedSums:
-    """Sums by a whole-number key, of which few possible values occur. They add over blocks."""
-
-    def __init__(self, keys: Indices, values: Array) -> None:
-        self._parts = [(keys, values)]
-        self.compacted()
-
-    def compacted(self) -> tuple[Indices, Array]:
-        """The keys that occur, in order, and their sums."""
-        keys, values = (np.concatenate(each, axis=-1) for each in zip(*self._parts, strict=True))
-        distinct, places = np.unique(keys, return_inverse=True)
-        sums = np.array([np.bincount(places, row, len(distinct)) for row in values], float)
-        self._parts = [(distinct, sums)]
-        return distinct, sums
-
-    def __add__(self, other: _KeyedSums) -> _KeyedSums:
-        self._parts += other._parts
-        if sum(len(keys) for keys, _ in self._parts) > 3 * len(self._parts[0][0]):
-            self.compacted()
-        return self
-
-
 def _measure(factors: Sequence[GroupingFactor], batch: Batch) -> tuple[Any, ...]:
     weights, whitened = batch.frame.weights, batch.whitened()
     codes = [factor.groups.codes(batch).astype(np.int64, copy=False) for factor in factors]
@@ -121,13 +100,15 @@ def _measure(factors: Sequence[GroupingFactor], batch: Batch) -> tuple[Any, ...]
         ]
         for factor, at, columns in zip(factors, codes, z, strict=True)
     ]
-    overlaps = [
-        _KeyedSums(
-            codes[i] * len(factors[j].groups) + codes[j],
-            (z[i][:, None] * z[j]).reshape(len(z[i]) * len(z[j]), batch.n),
+    overlaps = []
+    for i, j in combinations(range(len(factors)), 2):
+        # A layer for each product of two columns, under one that marks the pairs that occur.
+        layers = np.array([np.ones(batch.n), *(a * b for a in z[i] for b in z[j])])
+        height, width = len(factors[i].groups), len(factors[j].groups)
+        at = codes[i] + height * np.arange(len(layers))[:, None], np.tile(codes[j], len(layers))
+        overlaps.append(
+            PairSums(layers.ravel(), at[0].ravel(), at[1], (height * len(layers), width))
         )
-        for i, j in combinations(range(len(factors)), 2)
-    ]
     return by_factor, overlaps, batch.weights.sum(), batch.matrix.transposed_dot(batch.weights)
 
 
@@ -140,7 +121,7 @@ def mixed_sums(rows: Rows, factors: Sequence[GroupingFactor]) -> MixedSums:
             f"limit on their product is {MOST_SUMS:,}. Make a factor with many levels random too."
         )
     ordinary, counts, measured = least_squares_beside(rows, partial(_measure, factors))
-    by_factor, keyed, weight, totals = measured
+    by_factor, paired, weight, totals = measured
     change = ordinary.factor.inverse[:, ordinary.factor.independent]
     found = []
     for factor, (own, mixed) in zip(factors, by_factor, strict=True):
@@ -149,11 +130,16 @@ def mixed_sums(rows: Rows, factors: Sequence[GroupingFactor]) -> MixedSums:
         mixed = np.tensordot(basis.T, [each.matrix().dot(change) for each in mixed], 1)
         found.append(FactorSums(in_bases(basis, own, basis), mixed, basis, factor.spans))
     overlaps = {}
-    for (i, j), each in zip(combinations(range(len(found)), 2), keyed, strict=True):
-        (keys, sums), a, b = each.compacted(), found[i], found[j]
-        sums = in_bases(a.basis, sums.reshape(a.width, b.width, -1), b.basis)
-        overlaps[i, j] = Overlap(keys // b.groups, keys % b.groups, sums)
+    for (i, j), each in zip(combinations(range(len(found)), 2), paired, strict=True):
+        overlaps[i, j] = _overlap(each.matrix(), found[i], found[j])
     return MixedSums(found, overlaps, ordinary, counts, float(weight), totals)
+
+
+def _overlap(layers: Any, a: FactorSums, b: FactorSums) -> Overlap:
+    """From the layers that `_measure` summed, in the factors' bases."""
+    first, second = (each.astype(np.int64) for each in layers[: a.groups].nonzero())
+    sums = [layers[first + a.groups * (1 + each), second] for each in range(a.width * b.width)]
+    return Overlap(first, second, in_bases(a.basis, np.array(sums), b.basis))
 
 
 def _basis(factor: GroupingFactor, mean_squares: Array) -> Array:

@@ -13,7 +13,7 @@ from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.estimated import KenwardRoger
 from betahat.estimators.mixed.search import MixedOptimum
-from betahat.estimators.profiled import VarianceError, inverse_root, shortfall
+from betahat.estimators.profiled import Curvature, error_axes, shortfall
 from betahat.linalg.solution import Solution
 
 _DIFFERENCE = 1e-6
@@ -21,26 +21,25 @@ _OFF_BOUNDARY = 0.3
 _FEASIBLE = 1e-3
 
 
-def satterthwaite(optimum: MixedOptimum, solution: Solution, df: int, sigma: float) -> Covariance:
+def satterthwaite(optimum: MixedOptimum, solution: Solution, sigma: float) -> Covariance:
     """From the observed information. As in lmerTest, a variance of zero counts as known."""
     coordinates, point, here, _ = optimum
-    likelihood = coordinates.deviance.likelihood
-    changes = np.tensordot(
-        coordinates.jacobian(point), likelihood.in_basis(here.r, here.of_cross), 1
-    )
-    sensitivities = likelihood.sensitivities(np.asarray(changes, float), coordinates.hessian(point))
-    return VarianceError(sensitivities).satterthwaite(solution, df, sigma)
+    likelihood = optimum.deviance.likelihood
+    in_entries = likelihood.in_basis(here.r, here.of_cross)
+    changes = np.asarray(np.tensordot(coordinates.jacobian(point), in_entries, 1), float)
+    return Curvature(likelihood, changes, coordinates.hessian(point)).satterthwaite(solution, sigma)
 
 
-def kenward_roger(optimum: MixedOptimum, solution: Solution, df: int, sigma: float) -> Covariance:
+def kenward_roger(optimum: MixedOptimum, solution: Solution, sigma: float) -> Covariance:
     """From the expected information of the restricted likelihood, in parameters linear in V.
 
     The first parameter scales all of V. The others add to Ψ along directions that keep it a
     covariance, so one-sided differences are safe on the boundary. For a change Vᵢ in V,
     P = −XᵀV⁻¹VᵢV⁻¹X is the cross-products' derivative, and Q is half their second derivative.
     """
-    deviance, here = optimum.coordinates.deviance, optimum.evaluation
+    deviance, here = optimum.deviance, optimum.evaluation
     likelihood, (rows, columns) = deviance.likelihood, deviance.entries
+    df = likelihood.n - solution.rank
     axes = np.linalg.cholesky(deviance.scale(here)).T
     vectors = axes[rows] + axes[columns] * (rows != columns)[:, None]
     directions = vectors[:, :, None] * vectors[:, None]
@@ -58,7 +57,7 @@ def kenward_roger(optimum: MixedOptimum, solution: Solution, df: int, sigma: flo
     # Twice the information.
     inner = np.einsum("iab,jab->ij", p, p) - 2 * np.einsum("ijaa->ij", q) - bends
     edge = entries @ here.of_log_det + np.einsum("iaa->i", p)
-    root = inverse_root(np.block([[df, edge], [edge[:, None], (inner + inner.T) / 2]]))
+    root = error_axes(np.block([[df, edge], [edge[:, None], (inner + inner.T) / 2]]))
     slopes = np.asarray(np.tensordot(root[:, 1:], p, 1), float)
     identity = np.eye(solution.rank)
     added = shortfall(slopes, np.einsum("ai,aj,ijxy->axy", root[:, 1:], root[:, 1:], q))
