@@ -1,7 +1,7 @@
 """Which fold each row falls in, and each fold's cross-products.
 
 A row's fold depends on the seed and on its place among the used rows, or on its group. It does not
-depend on blocks or threads, and nothing is stored for each row, so a stream is dealt as a table is.
+depend on blocks or threads, and nothing is stored for each row, so a stream gets a table's folds.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from betahat.design.batch import Batch
 from betahat.design.frame import RowCounts
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, check_count, check_fraction
+from betahat.formula.categorical import with_codes
 from betahat.linalg.groups import group_order
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.notes import option
@@ -118,14 +119,6 @@ class Folds:
     def std_error(self, squares: Array, weight: Array) -> Array:
         """The standard error of each model's mean squared error: see `pooled_error`."""
         return pooled_error(squares, weight)[1]
-
-    def split(self, batch: Batch, matrix: Matrix) -> Iterator[tuple[int, int, Matrix]]:
-        """The repeat, the fold and its rows of `matrix`, for each fold that the batch meets."""
-        for repeat, folds in enumerate(self.of(batch)):
-            order, parts = by_fold(folds)
-            ordered = matrix.take(order)
-            for fold, part in parts:
-                yield repeat, fold, ordered.take(part)
 
 
 def by_fold(folds: Indices) -> tuple[Indices, list[tuple[int, slice]]]:
@@ -258,19 +251,25 @@ def make_split(
     return split
 
 
+def _map_without_x(rows: Rows, function: Callable[[Batch], T]) -> Iterator[T]:
+    """`rows.map`, for a function that reads no column of X. It spares building them."""
+    if rows.only:
+        return rows.map(function)
+
+    def of(block: Block) -> T:
+        block = with_codes(block, rows.design.kinds, rows.design.learned)
+        frame = rows.frame_spec.frame(block)
+        n = block.size if frame.used is None else len(frame.used)
+        return function(Batch(Matrix(np.empty((0, n))), frame, block))
+
+    return rows.source.map(of, rows.size)
+
+
 def _count_rows(rows: Rows, n: int | None) -> tuple[int, dict[int, int] | None]:
     """The used rows in all and, unless that is every row, before each block."""
     if n is not None and n == rows.source.height:
         return n, None
-    frame_spec = rows.frame_spec
-
-    def count(block: Block) -> tuple[int, int, RowCounts]:
-        return block.start, block.size, frame_spec.frame(block).row_counts
-
-    if rows.only is None:
-        blocks = list(rows.source.map(count, rows.size))
-    else:
-        blocks = [(0, rows.only.block.size, rows.only.frame.row_counts)]
+    blocks = _map_without_x(rows, lambda b: (b.block.start, b.block.size, b.frame.row_counts))
     starts, sizes, counts = zip(*blocks, strict=True)
     functools.reduce(add, counts).check_some_used()
     *before, used = itertools.accumulate((row_counts.used for row_counts in counts), initial=0)
@@ -299,7 +298,8 @@ def with_levels(rows: Rows, column: str) -> Rows:
             )
         return Tally.of(values)
 
-    levels = rows.reduce(tally).levels(column, rows.source.kinds[column])
+    found = functools.reduce(add, _map_without_x(rows, tally))
+    levels = found.levels(column, rows.source.kinds[column])
     return replace(rows, groups={**rows.groups, column: levels})
 
 
@@ -309,10 +309,12 @@ def per_fold(
     """A measure of each fold's whitened rows, by repeat and then by fold, in one pass."""
 
     def each(batch: Batch) -> _Parts[T]:
-        parts = folds.split(batch, batch.whitened())
-        return {
-            (repeat, fold): measure(rows) for repeat, fold, rows in parts
-        }, batch.frame.row_counts
+        matrix, parts = batch.whitened(), {}
+        for repeat, dealt in enumerate(folds.of(batch)):
+            order, stretches = by_fold(dealt)
+            ordered = matrix.take(order)
+            parts |= {(repeat, fold): measure(ordered.take(own)) for fold, own in stretches}
+        return parts, batch.frame.row_counts
 
     def merged(left: _Parts[T], right: _Parts[T]) -> _Parts[T]:
         parts = left[0]

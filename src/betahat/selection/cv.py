@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, overload
 
+from betahat.data.changes import one_call
 from betahat.selection.ranking import Ranking, rank
 from betahat.selection.validation import (
     FitOrSearch,
@@ -42,12 +43,13 @@ def cv(  # type: ignore[misc]
         repeats: How many times to deal the folds.
         group: A column whose groups stay in one fold; by default the fit's clusters.
         scale: For a transformed response, "model" or "response". A `glm` has only the second.
-        seed: The seed of the folds.
+        seed: The seed of the folds, which are drawn by the rows' positions or by group.
     """
     if isinstance(fit, (list, tuple, dict)):
         return rank(fit, by="cv", folds=folds, repeats=repeats, group=group, scale=scale, seed=seed)
     model = as_model(fit, "`cv`")
-    return validate(model, deal([model], folds, repeats, group, seed)[0], scale)
+    with one_call():
+        return validate(model, deal([model], folds, repeats, group, seed)[0], scale)
 
 
 def holdout(
@@ -65,6 +67,7 @@ def holdout(
         train: The share of the rows, or of the groups, to fit to.
         group: A column whose groups stay on one side; by default the fit's clusters.
         scale: For a transformed response, "model" or "response". A `glm` has only the second.
-        seed: The seed of the split.
+        seed: The seed of the split, which is drawn by the rows' positions or by group.
     """
-    return validate(fit, split(as_model(fit, "`holdout`"), train, group, seed), scale)
+    with one_call():
+        return validate(fit, split(as_model(fit, "`holdout`"), train, group, seed), scale)

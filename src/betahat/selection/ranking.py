@@ -11,6 +11,7 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.data.block import Labels
+from betahat.data.changes import one_call
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice
 from betahat.fit.capabilities import require
@@ -84,12 +85,13 @@ def rank(
         )
     elif folds is not None:
         alike = len({fit.weights for fit in fitted}) == 1
-        dealt = deal(models, folds, repeats, group, seed)
         by_deviance = _deviances_compare(fitted)
-        results = [
-            validate(*pair, scale, weighted=alike, by_mse=not by_deviance)
-            for pair in zip(models, dealt, strict=True)
-        ]
+        with one_call():
+            dealt = deal(models, folds, repeats, group, seed)
+            results = [
+                validate(*pair, scale, weighted=alike, by_mse=not by_deviance)
+                for pair in zip(models, dealt, strict=True)
+            ]
         columns["cv_mse"] = [result.mse for result in results]
         if by_deviance:
             columns["cv_deviance"] = [result.deviance for result in results]
