@@ -338,3 +338,10 @@ def test_a_fit_with_scores_alone_is_scored_and_not_validated(data):
 def test_the_same_rows_rank_whatever_condition_chose_them(data):
     fits = bh.lm("y ~ holes", data), bh.lm("y ~ x", data, subset="!is.na(holes)")
     assert bh.rank(*fits).table["aic"].to_list() == sorted(fit.aic for fit in fits)
+
+
+def test_few_clusters_are_a_fold_each_even_with_others_nested_in_them():
+    x, y = np.random.default_rng(0).normal(size=(2, 80))
+    table = {"x": x, "y": y, "firm": np.arange(80) // 4, "industry": np.arange(80) // 16}
+    fit = bh.lm("y ~ x", table, cluster=["firm", "industry"])
+    assert bh.cv(fit).mse == pytest.approx(bh.cv(fit, folds="industry").mse)

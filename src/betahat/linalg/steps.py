@@ -43,7 +43,7 @@ class ResidualColumns:
         return gains, ranks
 
 
-def losses(solution: Solution, groups: Sequence[range]) -> tuple[Array, Indices]:
+def drop_costs(solution: Solution, groups: Sequence[range]) -> tuple[Array, Indices]:
     """For each group, the rise in RSS and the fall in rank from dropping it.
 
     The rise is βᵀV⁻¹β over its columns, with V = (XᵀX)⁻¹. It is NaN for a group that takes part in

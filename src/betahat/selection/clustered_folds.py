@@ -70,19 +70,32 @@ class CrossedFolds(Folds):
 
 
 def clustered_folds(
-    rows: Rows, folds: int | str, clusters: tuple[str, ...], repeats: int, seed: int, n: int | None
+    rows: Rows,
+    folds: int | str,
+    clusters: tuple[str, ...],
+    *,
+    repeats: int = 1,
+    seed: int,
+    n: int | None,
+    capped: bool = False,
 ) -> Folds:
-    """`make_folds`, such that no training row shares any of its `clusters` with a held-out row."""
+    """`make_folds`, such that no training row shares any of its `clusters` with a held-out row.
+
+    If `capped`, and always where two columns cross, there are no more folds than groups.
+    """
     rows, clusters = _coarsest(rows, clusters)
-    if len(clusters) < 2:
-        group = next(iter(clusters), None)
-        return make_folds(rows, folds, group=group, repeats=repeats, seed=seed, n=n)
+    if not clusters:
+        return make_folds(rows, folds, repeats=repeats, seed=seed, n=n)
 
     def by(name: str, seed: int) -> Folds:
-        count = min(folds, max(len(rows.groups[name]), 2)) if isinstance(folds, int) else folds
+        count = folds
+        if isinstance(folds, int) and (capped or len(clusters) > 1):
+            count = min(folds, max(len(rows.groups[name]), 2))
         return make_folds(rows, count, group=name, repeats=repeats, seed=seed)
 
     first = by(clusters[0], seed)
+    if len(clusters) == 1:
+        return first
     second = by(clusters[1], first.seed + 1)
     if (count := first.count * second.count) > _MOST_CROSSED:
         raise BetahatError(

@@ -11,7 +11,7 @@ from betahat.selection.validation import (
     FitOrSearch,
     Validation,
     as_model,
-    deal,
+    common_folds,
     split,
     validate,
 )
@@ -40,7 +40,7 @@ def cv(  # type: ignore[misc]
         fit: A fit; a search's result, whose search is then repeated in each fold; or a list of
             either, to `rank` on the same folds.
         folds: A count, "loo" to leave out each row or group in turn, or a column of folds.
-        repeats: How many times to deal the folds.
+        repeats: How many times to draw new folds.
         group: A column whose groups stay in one fold; by default the fit's clusters.
         scale: For a transformed response, "model" or "response". A `glm` has only the second.
         seed: The seed of the folds, which are drawn by the rows' positions or by group.
@@ -49,7 +49,7 @@ def cv(  # type: ignore[misc]
         return rank(fit, by="cv", folds=folds, repeats=repeats, group=group, scale=scale, seed=seed)
     model = as_model(fit, "`cv`")
     with one_call():
-        return validate(model, deal([model], folds, repeats, group, seed)[0], scale)
+        return validate(model, common_folds([model], folds, repeats, group, seed)[0], scale)
 
 
 def holdout(

@@ -13,7 +13,7 @@ from betahat.arrays import Array, Indices, Mask
 from betahat.errors import BetahatError
 from betahat.linalg.reduced import Reduced
 from betahat.linalg.solution import Solution
-from betahat.linalg.steps import ResidualColumns, losses
+from betahat.linalg.steps import ResidualColumns, drop_costs
 from betahat.notes import option
 from betahat.results import f_tail
 from betahat.selection.candidates import Candidate, Scope, Terms
@@ -133,7 +133,8 @@ class LeastSquaresSpace(ModelSpace):
         own = sorted(model.terms)
         ends = accumulate((len(self._columns[term]) for term in own), initial=self.scope.intercept)
         spans = dict(zip(own, pairwise(ends), strict=True))
-        rises, lost = losses(self._solutions[model.terms], [range(*spans[term]) for term in terms])
+        groups = [range(*spans[term]) for term in terms]
+        rises, lost = drop_costs(self._solutions[model.terms], groups)
         rss, rank = model.misfit + rises, model.rank - lost
         # In a perfect fit only a refit can tell a rise from rounding error.
         for move in np.flatnonzero(np.isnan(rises) | (model.misfit == 0)).tolist():

@@ -75,7 +75,7 @@ class Losses(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """How held-out rows are judged.
+    """How the errors of held-out rows are measured.
 
     Attributes:
         link: The way to the response's own scale; None to stay on the model's.

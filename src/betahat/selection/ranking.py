@@ -20,7 +20,14 @@ from betahat.fit.likelihood import comparable, same_restriction
 from betahat.fit.scales import choose_scale
 from betahat.notes import Note, option
 from betahat.results import Titled
-from betahat.selection.validation import FitOrSearch, as_model, deal, fit_of, is_binomial, validate
+from betahat.selection.validation import (
+    FitOrSearch,
+    as_model,
+    common_folds,
+    fit_of,
+    is_binomial,
+    validate,
+)
 from betahat.wording import counted
 
 _ORDERS = {"aic": "AIC", "bic": "BIC", "cv": "validation error"}
@@ -87,7 +94,7 @@ def rank(
         alike = len({fit.weights for fit in fitted}) == 1
         by_deviance = _deviances_compare(fitted)
         with one_call():
-            dealt = deal(models, folds, repeats, group, seed)
+            dealt = common_folds(models, folds, repeats, group, seed)
             results = [
                 validate(*pair, scale, weighted=alike, by_mse=not by_deviance)
                 for pair in zip(models, dealt, strict=True)

@@ -195,7 +195,7 @@ class Search:
     def _validate(self, rows: Rows, n: int, ranks: list[int]) -> dict[str, Array]:
         """The error of each size, with the search made afresh in every fold."""
         units = () if fold_columns(self.folds) else self.units
-        folds = clustered_folds(rows, self.folds, units, 1, self.seed, n)
+        folds = clustered_folds(rows, self.folds, units, seed=self.seed, n=n)
 
         def thetas(training: ModelSpace) -> Array:
             best: dict[int, Array] = {}

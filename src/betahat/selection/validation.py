@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from betahat.data.source import as_names
-from betahat.design.folds import Folds, fold_columns, with_levels
+from betahat.design.folds import Folds, fold_columns
 from betahat.design.rows import Rows
 from betahat.display import Section
 from betahat.errors import BetahatError, warn
@@ -110,23 +110,20 @@ def independent_units(model: FitOrSearch) -> tuple[str, ...]:
     return model.search.units if isinstance(model, Selection) else model.dependence.units
 
 
-def deal(
+def common_folds(
     models: Sequence[FitOrSearch], folds: int | str, repeats: int, group: str | None, seed: int
 ) -> list[Folds]:
     """The same folds for each model.
 
-    They keep whole the `group` or else, unless a column sets them, the most units that any model
-    has. Where a model's own groups are fewer than the folds, each is a fold.
+    They keep the groups of `group` whole. Without that or a column of folds, they keep whole the
+    clusters of the model that has most cluster columns. If those are few, each is a fold.
     """
     own = not (group or fold_columns(folds))
     units = max(map(independent_units, models), key=len) if own else as_names(group)
-    dealt = []
-    for rows, n in map(_rows, models):
-        if own and len(units) == 1 and isinstance(folds, int):
-            rows = with_levels(rows, units[0])
-            folds = min(folds, max(len(rows.groups[units[0]]), 2))
-        dealt.append(clustered_folds(rows, folds, units, repeats, seed, n))
-    return dealt
+    return [
+        clustered_folds(rows, folds, units, repeats=repeats, seed=seed, n=n, capped=own)
+        for rows, n in map(_rows, models)
+    ]
 
 
 def split(model: FitOrSearch, train: float, group: str | None, seed: int) -> Folds:

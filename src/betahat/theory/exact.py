@@ -44,7 +44,7 @@ class LinearEstimator:
 
     @cached_property
     def _spread(self) -> Array:
-        return self.world.noise.spread(self.a)
+        return self.world.noise.times_root(self.a)
 
     @cached_property
     def vcov(self) -> Array:
@@ -75,7 +75,7 @@ class LinearEstimator:
     @property
     def training_mse(self) -> float:
         """E RSS/n, which falls short of `test_mse` by 2·Σ Cov(ŷᵢ, yᵢ)/n (Efron 1986)."""
-        covariance = np.vdot(self._spread, self.world.noise.spread(self.model.q))
+        covariance = np.vdot(self._spread, self.world.noise.times_root(self.model.q))
         return self.test_mse - 2 * float(covariance) / len(self.mean)
 
 
@@ -89,7 +89,9 @@ def gls(world: World, model: FixedDesign) -> LinearEstimator:
     if world.noise.spherical:
         return ols(world, model)
     white, r = np.linalg.qr(world.noise.whiten(model.q).T)
-    return LinearEstimator(world, model, world.noise.unspread(solve_triangular(r, white.T)))
+    return LinearEstimator(
+        world, model, world.noise.times_inverse_root(solve_triangular(r, white.T))
+    )
 
 
 def chance_within(gaps: Array, critical: float, df: float, noncentrality: float) -> Array | None:

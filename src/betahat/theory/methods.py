@@ -12,7 +12,7 @@ from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.degrees import DegreesOfFreedom
 from betahat.covariance.meat import LEVERAGE_ONE
-from betahat.covariance.products import ClusterCodes, leverage_factors, replicated_variances
+from betahat.covariance.products import leverage_factors, replicated_variances
 from betahat.covariance.unmeasured import within_one_cluster
 from betahat.errors import BetahatError
 from betahat.notes import option
@@ -73,10 +73,10 @@ def _sandwich(method: FittingMethod, world: World, cov: str) -> FittingMethod:
     degrees, leverage, clusters = DegreesOfFreedom(*q.shape[::-1]), squares(q.T), None
     undefined = q[:, leverage > LEVERAGE_ONE]
     if cov == "CR1":
-        if groups is None or len(groups.sizes) < 2:
+        if groups is None or groups.total < 2:
             need = option("group") + ", a column with at least two clusters."
             raise BetahatError(option("cov", "CR1") + " needs " + need)
-        clusters = ClusterCodes(groups.codes, len(groups.sizes))
+        clusters = groups
         undefined = within_one_cluster(
             clusters.total, lambda weights: [q * each[groups.codes] @ q.T for each in weights]
         )

@@ -12,6 +12,7 @@ from scipy.linalg import solve_banded, solve_triangular
 
 from betahat.arrays import Array, Indices
 from betahat.errors import BetahatError
+from betahat.linalg.groups import group_order
 
 
 class Root(Protocol):
@@ -56,32 +57,18 @@ class AutoregressiveRoot:
         return product
 
 
-class RowGroups:
-    """Rows in groups.
-
-    Attributes:
-        codes: Each row's group, from 0, with none empty.
-    """
-
-    def __init__(self, codes: Indices) -> None:
-        self.codes, self.sizes = codes, np.bincount(codes)
-        self._order = np.argsort(codes, kind="stable")
-
-    def sums(self, z: Array) -> Array:
-        return np.add.reduceat(z[..., self._order], self.sizes.cumsum() - self.sizes, axis=-1)
-
-
 class ExchangeableRoot:
     """Correlation ρ within groups. L stretches a group's mean and its deviations separately."""
 
-    def __init__(self, rho: float, groups: RowGroups) -> None:
-        self._groups = groups
-        self._within, self._between = np.sqrt(1 - rho), np.sqrt(1 + (groups.sizes - 1) * rho)
+    def __init__(self, rho: float, codes: Indices) -> None:
+        """`codes` are the rows' groups, from 0, with none empty."""
+        self._codes, self._order, self._sizes = codes, group_order(codes), np.bincount(codes)
+        self._within, self._between = np.sqrt(1 - rho), np.sqrt(1 + (self._sizes - 1) * rho)
 
     def _power(self, z: Array, power: int) -> Array:
-        within, groups = self._within**power, self._groups
-        means = groups.sums(z) / groups.sizes
-        return within * z + (means * (self._between**power - within))[..., groups.codes]
+        within, sizes = self._within**power, self._sizes
+        means = np.add.reduceat(z[..., self._order], sizes.cumsum() - sizes, axis=-1) / sizes
+        return within * z + (means * (self._between**power - within))[..., self._codes]
 
     def times(self, z: Array) -> Array:
         return self._power(z, 1)
@@ -128,11 +115,11 @@ class Noise:
         """Lz for each row z."""
         return self.sd * self._root.times(z)
 
-    def spread(self, a: Array) -> Array:
+    def times_root(self, a: Array) -> Array:
         """AL, whose rows' inner products are the covariances of Aε."""
         return self._root.transposed_times(a * self.sd)
 
-    def unspread(self, a: Array) -> Array:
+    def times_inverse_root(self, a: Array) -> Array:
         """AL⁻¹: a map of the whitened rows as one of the rows themselves."""
         return self._root.transposed_solve(a) / self.sd
 

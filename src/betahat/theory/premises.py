@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.covariance.products import ClusterCodes
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source
 from betahat.design.batch import Batch
@@ -30,7 +31,6 @@ from betahat.theory.noise import (
     IdentityRoot,
     Noise,
     Root,
-    RowGroups,
 )
 from betahat.theory.world import FixedDesign, World
 from betahat.wording import amount, counted, listing
@@ -86,7 +86,8 @@ def make_world(
     groups = None
     if (name := errors.group) is not None:
         codes = rows.gather(lambda batch: rows.group_codes(batch, name))
-        groups = RowGroups(np.unique(codes, return_inverse=True)[1])
+        present, codes = np.unique(codes, return_inverse=True)
+        groups = ClusterCodes(codes, len(present))
     notes = rows.reduce(lambda batch: batch.frame.row_counts).notes()
     if fit is not None and coef is None:
         notes.append(
@@ -235,7 +236,9 @@ def _variances(rows: Rows, variance: Node | None) -> Array:
     return rows.gather(of)
 
 
-def _noise(errors: NoiseSpec, variances: Array, groups: RowGroups | None, fit: Fit | None) -> Noise:
+def _noise(
+    errors: NoiseSpec, variances: Array, groups: ClusterCodes | None, fit: Fit | None
+) -> Noise:
     sigma = errors.sigma
     if sigma is None:
         sigma = 1.0 if fit is None else require(fit.least_squares, "σ").sigma
@@ -252,11 +255,9 @@ def _noise(errors: NoiseSpec, variances: Array, groups: RowGroups | None, fit: F
             root = CholeskyRoot(v / np.sqrt(np.outer(variances, variances)))
             kind = "errors correlated as in V"
     elif errors.rho and groups is not None:
-        rho = between("rho", errors.rho, -1 / max(groups.sizes.max() - 1, 1), 1)
-        root, kind = (
-            ExchangeableRoot(rho, groups),
-            f"errors correlated {rho:g} within {errors.group}",
-        )
+        rho = between("rho", errors.rho, -1 / max(np.bincount(groups.codes).max() - 1, 1), 1)
+        root = ExchangeableRoot(rho, groups.codes)
+        kind = f"errors correlated {rho:g} within {errors.group}"
     elif errors.rho:
         rho = between("rho", errors.rho, -1, 1)
         root, kind = AutoregressiveRoot(rho, n), f"AR(1) errors correlated {rho:g}"

@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from betahat.arrays import Array
+from betahat.covariance.products import ClusterCodes
 from betahat.data.parallel import single_threaded_blas
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.terms import Formula, term_name, updated
 from betahat.linalg.solution import Solution, solve
 from betahat.notes import Note
-from betahat.theory.noise import Noise, RowGroups
+from betahat.theory.noise import Noise
 from betahat.wording import counted, listing
 
 _ROUNDING = 1e-9
@@ -77,7 +78,7 @@ class World:
     truth: FixedDesign
     coef: Array
     noise: Noise
-    groups: RowGroups | None
+    groups: ClusterCodes | None
     models: tuple[FixedDesign, ...]
     notes: tuple[Note, ...]
 
