@@ -236,8 +236,8 @@ def test_notes_say_when_the_choice_is_doubtful(ads):
 
 
 def test_a_path_that_does_not_converge_is_an_error(ads, monkeypatch):
-    monkeypatch.setattr(elastic.descent, "walk", lambda *given: False)
-    monkeypatch.setattr(elastic.descent, "settle", lambda *given: 0)
+    monkeypatch.setattr(elastic.descent, "whole_path", lambda *given: False)
+    monkeypatch.setattr(elastic.descent, "active_set", lambda *given: 0)
     with pytest.raises(bh.BetahatError, match="optimality conditions"):
         bh.lasso(FORMULA, ads, lambdas=0.1, folds=None)
 
@@ -427,7 +427,7 @@ def test_the_commands_fit_save_and_predict(command, marketing):
 def test_a_narrow_path_in_one_call_is_the_path_step_by_step(l1_ratio, monkeypatch):
     data = table(*sample(60, 25))
     walked = bh.elastic_net("y ~ .", data, l1_ratio=l1_ratio)
-    monkeypatch.setattr(elastic, "_MOST_WALKED", 0)
+    monkeypatch.setattr(elastic, "_MOST_AT_ONCE", 0)
     stepped = bh.elastic_net("y ~ .", data, l1_ratio=l1_ratio)
     assert_allclose(walked.coefs, stepped.coefs, atol=1e-7)
     assert_allclose(walked.table["cv_mse"], stepped.table["cv_mse"], rtol=1e-7)

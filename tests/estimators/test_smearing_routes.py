@@ -35,6 +35,13 @@ def test_a_path_and_a_regressor_predict_as_the_fit_does(tmp_path):
     assert_allclose(regressor.predict(BY_GROUP.select("x", "a")), expected)
 
 
+def test_a_path_smears_with_sampling_weights_as_the_fit_does():
+    data = BY_GROUP.with_columns(w=np.random.default_rng(1).uniform(0, 1e-4, 1500))
+    options = {"weights": "w", "weight_type": "sampling"}
+    path = bh.ridge(FORMULA, data, lambdas=0, folds=None, **options)
+    assert_allclose(means(path, data), means(bh.lm(FORMULA, data, **options), data))
+
+
 def test_a_path_refuses_a_spread_that_follows_a_number():
     data = logged(lambda x, a: np.exp(x / 3))
     with pytest.raises(bh.BetahatError, match="spread differs"):

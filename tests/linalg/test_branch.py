@@ -146,8 +146,8 @@ def test_kernels_give_the_same_bits_compiled_or_not(monkeypatch):
     monkeypatch.setattr(compiled, "_MOST_INTERPRETED_SECONDS", -1)
     by_machine_code = answers()
     monkeypatch.setattr(compiled, "_MOST_INTERPRETED_SECONDS", np.inf)
-    for kernel in (branch.explore, descent.walk):
+    for kernel in (branch.explore, descent.whole_path):
         monkeypatch.setattr(kernel, "_dispatcher", None)
     for interpreted, expected in zip(answers(), by_machine_code, strict=True):
         assert interpreted.equals(expected)
-    assert branch.explore._dispatcher is descent.walk._dispatcher is None
+    assert branch.explore._dispatcher is descent.whole_path._dispatcher is None

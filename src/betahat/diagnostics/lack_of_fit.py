@@ -65,7 +65,7 @@ def lack_of_fit(fit: Fit) -> LackOfFit:
         )
     squares = float(cells["squares"].sum())
     if deviance:
-        lack = float(weight @ deviance.of_rows(mean, eta))
+        lack = float(weight @ require(fit.distribution, "`lack_of_fit`").deviance(mean, eta))
         pure, columns = max(deviance.value - lack, 0), ("deviance", "mean_deviance")
         copies = not known and (not pure or squares <= _ROUNDING**2 * (weight @ mean**2))
     else:

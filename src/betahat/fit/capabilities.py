@@ -149,7 +149,6 @@ class Deviance(NamedTuple):
         df: The dispersion's degrees of freedom; infinite if it is known.
         family: The family and the link. Two deviances compare only if these are the same.
         free: Whether each coefficient is a parameter, even an infinite one, and not aliased.
-        of_rows: Each row's deviance for a weight of 1, from its response and its η.
         rise: Refits under the constraints Kβ = m, given as rows [K m], and gives the rise.
     """
 
@@ -158,7 +157,6 @@ class Deviance(NamedTuple):
     df: float
     family: str
     free: Mask
-    of_rows: Callable[[Array, Array], Array]
     rise: Callable[[Array], float] | Unavailable
 
 

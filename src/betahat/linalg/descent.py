@@ -3,6 +3,7 @@
 Every kernel works on a matrix `m` and a vector `state` = target − mᵀβ, in one of two forms. If
 `crossed`, m is ZᵀZ and the state is Zᵀ(y − Zβ). Otherwise m is Zᵀ and the state is the residual.
 Only the `candidates` among the rows of m are read, and only their coefficients may be nonzero.
+A column's pull is its entry of Zᵀ(y − Zβ), the objective's downhill slope without the penalty.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ WORK = 2e8
 _TOLERANCE = 1e-10
 _OF_PENALTY = 1e-6
 _ROUNDING = 2e-14
-_MOST_SETTLINGS = 10
+_MOST_ATTEMPTS = 10
 _DEPENDENT = 1e-9
 _MOST_ROUNDS = 50
 # Up to this length a sum is taken in order, so that it has the same bits compiled or not.
@@ -57,7 +58,7 @@ def _subtract(a: Array, times: float, b: Array) -> None:
 
 
 @compiled
-def restate(m: Array, state: Array, beta: Array, candidates: Indices) -> None:
+def recompute_state(m: Array, state: Array, beta: Array, candidates: Indices) -> None:
     """Take mᵀβ from a fresh copy of the target, which clears the rounding of many updates."""
     for j in candidates:
         if beta[j]:
@@ -103,7 +104,7 @@ def optimal(
 
 
 @compiled
-def descend(
+def coordinate_descent(
     m: Array,
     crossed: bool,
     state: Array,
@@ -169,7 +170,7 @@ def _remove(r: Array, size: int, place: int) -> None:
 
 
 @compiled
-def settle(
+def active_set(
     m: Array,
     crossed: bool,
     state: Array,
@@ -259,7 +260,7 @@ def settle(
 
 
 @compiled
-def walk(
+def whole_path(
     m: Array,
     crossed: bool,
     target: Array,
@@ -271,7 +272,7 @@ def walk(
     columns: Indices,
     betas: Array,
 ) -> bool:
-    """`settle` at each penalty in turn, on all the `columns`. False if one did not settle."""
+    """`active_set` at each penalty in turn, on all the `columns`. False if one did not converge."""
     width = len(diagonal)
     r, active, scratch = np.empty((width, width)), np.empty(width, np.intp), np.empty(width)
     beta, state, size = np.zeros(width), target.copy(), 0
@@ -281,13 +282,13 @@ def walk(
             j = active[i]
             pivot = diagonal[j] + l2 - _border(m, crossed, r, active, i, j, scratch)
             r[i, i] = math.sqrt(max(pivot, 0.0) + JITTER * diagonal[j])
-        for _ in range(_MOST_SETTLINGS):
+        for _ in range(_MOST_ATTEMPTS):
             shared = m, crossed, state, beta, columns, l1, l2
             allowed = allowances(beta, columns, diagonal, l1, spread, largest)
-            size = settle(*shared, diagonal, allowed, r, active, size)
+            size = active_set(*shared, diagonal, allowed, r, active, size)
             for k in range(len(state)):
                 state[k] = target[k]
-            restate(m, state, beta, columns)
+            recompute_state(m, state, beta, columns)
             if optimal(*shared, allowances(beta, columns, diagonal, l1, spread, largest)):
                 break
         else:

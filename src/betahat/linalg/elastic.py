@@ -19,7 +19,7 @@ from betahat.linalg import descent
 from betahat.linalg.compiled import interpreted
 from betahat.linalg.standardized import Problem
 
-_NARROW, _NARROW_WITH_RIDGE, _MOST_WALKED = 400, 64, 1000
+_NARROW, _NARROW_WITH_RIDGE, _MOST_AT_ONCE = 400, 64, 1000
 _FEWEST_CANDIDATES = 128
 _MOST_STEPS = 200
 # Solving for the residual loses digits when l₂ is tiny. The active-set method then finishes.
@@ -47,7 +47,7 @@ def elastic_path(
         advance(len(penalties))
         return problem.completed(betas)
     betas = np.empty((len(penalties), len(problem.diagonal)))
-    if _walked(problem, penalties * l1_ratio, penalties * (1 - l1_ratio), betas):
+    if _solved_at_once(problem, penalties * l1_ratio, penalties * (1 - l1_ratio), betas):
         advance(len(penalties))
         return problem.completed(betas)
     solver = WarmSolver(problem, advance)
@@ -63,15 +63,15 @@ def _sizes(problem: Problem) -> tuple[float, float]:
     return float(problem.response) ** 0.5, float(problem.diagonal.max())
 
 
-def _walked(problem: Problem, l1s: Array, l2s: Array, betas: Array) -> bool:
+def _solved_at_once(problem: Problem, l1s: Array, l2s: Array, betas: Array) -> bool:
     """Fill in a narrow path by one call, since Python's part in each λ would be most of it."""
     width = len(problem.diagonal)
     narrow = width <= (_NARROW_WITH_RIDGE if l2s.any() else _NARROW)
-    if not (problem.crossed and narrow) or len(l1s) > _MOST_WALKED or l2s.any() != l2s.all():
+    if not (problem.crossed and narrow) or len(l1s) > _MOST_AT_ONCE or l2s.any() != l2s.all():
         return False
     data = problem.matrix, problem.crossed, problem.target, problem.diagonal, *_sizes(problem)
-    with interpreted(descent.walk, small=width <= descent.SHORT):
-        return descent.walk(*data, l1s, l2s, np.arange(width), betas)
+    with interpreted(descent.whole_path, small=width <= descent.SHORT):
+        return descent.whole_path(*data, l1s, l2s, np.arange(width), betas)
 
 
 class WarmSolver:
@@ -90,15 +90,17 @@ class WarmSolver:
         if start is not None:
             problem.load(np.flatnonzero(start))
             self.beta = np.where(problem.diagonal > 0, start, 0)
-        self.restate()
+        self.recompute_state()
         self._l1 = self._l2 = 0.0
         self._factor, self._active, self._size = np.empty((0, 0)), np.empty(0, np.intp), 0
         self._stale = bool(self.beta.any())
 
-    def restate(self) -> None:
-        """Take up the problem's present y."""
+    def recompute_state(self) -> None:
+        """Find the state afresh, as is needed once the problem's y has changed."""
         self._state = self._problem.target.copy()
-        descent.restate(self._problem.matrix, self._state, self.beta, np.flatnonzero(self.beta))
+        descent.recompute_state(
+            self._problem.matrix, self._state, self.beta, np.flatnonzero(self.beta)
+        )
 
     def solve(self, l1: float, l2: float) -> bool:
         """Move to the solution at these penalties, and say whether it was reached."""
@@ -118,7 +120,7 @@ class WarmSolver:
     def _strongest(self, chosen: Mask, threshold: float) -> Indices:
         """Other columns whose pull passes the threshold: at most as many again as are chosen."""
         found, pulls = self._problem.above(self._state, threshold, chosen)
-        if len(found) > (most := max(np.count_nonzero(chosen), _FEWEST_CANDIDATES)):
+        if len(found) > (most := max(int(np.count_nonzero(chosen)), _FEWEST_CANDIDATES)):
             found = found[np.argsort(-pulls, kind="stable")[:most]]
         return found
 
@@ -127,7 +129,7 @@ class WarmSolver:
         return descent.allowances(self.beta, candidates, diagonal, self._l1, *self._sizes)
 
     def _solve_among(self, candidates: Indices) -> bool:
-        """Meet the conditions on these columns, by the cheapest method that has not been spent."""
+        """Meet the conditions on these columns, by the cheapest method that has not yet failed."""
         problem, l1, l2 = self._problem, self._l1, self._l2
         shared = (problem.matrix, problem.crossed, self._state, self.beta, candidates, l1, l2)
         width = len(self._state)
@@ -138,7 +140,7 @@ class WarmSolver:
             allowed = self._allowed(candidates)
             if sweeps:
                 now = min(sweeps, int(descent.WORK // (len(candidates) * width + 1)) + 1)
-                descent.descend(*shared, problem.diagonal, allowed, now)
+                descent.coordinate_descent(*shared, problem.diagonal, allowed, now)
                 sweeps -= now
             elif duals and stale and np.count_nonzero(self.beta) > 1.5 * width + _FEWEST_CANDIDATES:
                 self._dual_newton(candidates)
@@ -146,10 +148,10 @@ class WarmSolver:
             else:
                 self._prepare_factor(stale)
                 held = (self._factor, self._active, self._size)
-                self._size = descent.settle(*shared, problem.diagonal, allowed, *held)
+                self._size = descent.active_set(*shared, problem.diagonal, allowed, *held)
                 stale = self._stale = False
             self._state[:] = problem.target
-            descent.restate(problem.matrix, self._state, self.beta, candidates)
+            descent.recompute_state(problem.matrix, self._state, self.beta, candidates)
             if descent.optimal(*shared, self._allowed(candidates)):
                 return True
         return False

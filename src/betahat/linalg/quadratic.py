@@ -45,7 +45,7 @@ class Quadratic:
         if not l1_ratio:
             return self.problem.completed(self._ridge(penalty))
         self._solver = self._solver or WarmSolver(self.problem, lambda _: pause(), start)
-        self._solver.restate()
+        self._solver.recompute_state()
         if not self._solver.solve(penalty * l1_ratio, penalty * (1 - l1_ratio)):
             raise ConvergenceError(penalty)
         return self.problem.completed(self._solver.beta.copy())
@@ -75,7 +75,7 @@ class CrossQuadratic(Quadratic):
         return abs(float(step @ self._information @ step))
 
     def expand(self, beta: Array, slope: Array) -> None:
-        self.problem.aim((self._information @ beta + slope * self._factor) / self.total)
+        self.problem.set_response((self._information @ beta + slope * self._factor) / self.total)
 
 
 class RowQuadratic(Quadratic):
@@ -94,4 +94,6 @@ class RowQuadratic(Quadratic):
         return float(np.square(self._fitted(step)).sum() * self.total)
 
     def expand(self, beta: Array, slope: Array) -> None:
-        self.problem.aim(self._fitted(beta) + slope[self._rows] / (self.total * self._roots))
+        self.problem.set_response(
+            self._fitted(beta) + slope[self._rows] / (self.total * self._roots)
+        )

@@ -98,9 +98,9 @@ class CrossProblem:
             explained[free] = True
             matrix[explained] = matrix[:, explained] = 0
         self.diagonal = matrix.diagonal().copy()
-        self.aim(target)
+        self.set_response(target)
 
-    def aim(self, target: Array) -> None:
+    def set_response(self, target: Array) -> None:
         """Take another y, given as Zᵀy."""
         self._effects = target[self._free] @ self._basis
         self.target = (target - self._effects @ self._loadings) * (self.diagonal > 0)
@@ -124,7 +124,7 @@ class CrossProblem:
     def load(self, columns: Indices) -> None:
         """Make these rows of `matrix` ready to read."""
 
-    def entry(self) -> float:
+    def lambda_max(self) -> float:
         """The largest |Zᵀy|: the least l₁ at which every coefficient is zero."""
         return float(np.abs(self.target).max())
 
@@ -168,9 +168,11 @@ class RowProblem:
         free = self._standardized(scaling.free)
         self._basis = _orthonormal(free @ free.T)
         self._projection = self._basis.T @ free
-        self.aim((xy[-1, self._rows] - scaling.center[-1]) * self._roots * bool(self.response))
+        self.set_response(
+            (xy[-1, self._rows] - scaling.center[-1]) * self._roots * bool(self.response)
+        )
 
-    def aim(self, y: Array) -> None:
+    def set_response(self, y: Array) -> None:
         """Take another y, already scaled by the roots of the shares."""
         self._effects = self._projection @ y
         self.target = y - self._effects @ self._projection
@@ -204,7 +206,7 @@ class RowProblem:
             self.matrix[new] = self._columns(new)
             self._loaded[new] = True
 
-    def entry(self) -> float:
+    def lambda_max(self) -> float:
         return max(float(np.abs(z @ self.target).max()) for z in self._parts())
 
     def above(self, state: Array, threshold: float, chosen: Mask) -> tuple[Indices, Array]:

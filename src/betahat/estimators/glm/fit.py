@@ -255,9 +255,7 @@ class GLMFit(Fit):
         if self.corrected:
             rise = _BIASED
         kind = f"{self.family}, {self.link.function}"
-        return Deviance(
-            self.deviance, self.dispersion, df, kind, free, self.model.unit_deviance, rise
-        )
+        return Deviance(self.deviance, self.dispersion, df, kind, free, rise)
 
     @property
     def distribution(self) -> Distribution:

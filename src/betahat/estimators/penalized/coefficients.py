@@ -15,6 +15,8 @@ from betahat.design.rows import Rows
 from betahat.errors import BetahatError, warn
 from betahat.estimators.penalized.objective import Objective
 from betahat.estimators.penalized.solving import ErrorCurve
+from betahat.fit.capabilities import Unavailable
+from betahat.fit.distribution import NO_DISTRIBUTION, Distribution
 from betahat.formula.design import Design
 from betahat.formula.syntax import Node
 from betahat.linalg.shift import Shift
@@ -59,6 +61,11 @@ class PathCoefficients(Result):
     @property
     def family(self) -> str:
         return self.objective.model.family.name if self.objective.model else "gaussian"
+
+    @property
+    def distribution(self) -> Distribution | Unavailable:
+        """The family of the response, where it is modelled through a link."""
+        return self.objective.model.distribution() if self.objective.model else NO_DISTRIBUTION
 
     @property
     def unpenalized(self) -> tuple[str, ...]:

@@ -149,7 +149,7 @@ def _information(model: Model, rows: Observations, eta: Array, fitted: Mask) -> 
 
 
 class WideTable:
-    """Fewer rows than columns, held in memory. Only the columns in a model are read."""
+    """Fewer rows than columns, held in memory. A query reads only the columns in its model."""
 
     together, threaded = 1, False
 
@@ -163,10 +163,8 @@ class WideTable:
     @np.errstate(all="ignore")
     def answer(self, queries: Sequence[Query]) -> list[Derivatives]:
         ((theta, fold, _),) = queries
-        fitted, (slope, weights) = (
-            np.flatnonzero(self._folds != fold),
-            np.zeros((2, len(self._folds))),
-        )
+        fitted = np.flatnonzero(self._folds != fold)
+        slope, weights = np.zeros((2, len(self._folds)))
         rows = self._rows.take(fitted)
         eta = self._columns.dot(theta[:-1])[fitted] + rows.offset
         score, information, deviance = _weighted_derivatives(self._model, rows, eta)

@@ -116,8 +116,8 @@ def elastic_net(
         group: A column whose groups stay in one fold.
         weights: A column or an expression. RSS/n, the scaling and the validation error are then
             weighted means, so only the weights' ratios matter.
-        weight_type: "precision" and "sampling" are alike here. Under "frequency" the copies of a
-            row are dealt to the folds one by one.
+        weight_type: "precision" and "sampling" give the same path. Under "frequency" the copies of
+            a row are dealt to the folds one by one.
         subset: A condition on the rows.
         seed: The seed of the random folds.
     """
@@ -204,7 +204,7 @@ def _check_family(family: Family, link: str) -> None:
 def _check_distances(names: Sequence[str], scaling: Scaling) -> None:
     if len(far := np.flatnonzero(scaling.diagonal > _FARTHEST**2)) > 1:
         raise BetahatError(
-            f"{listing(names[place] for place in far)} are over {_FARTHEST:,.0f} standard "
+            f"{listing(names[place] for place in far.tolist())} are over {_FARTHEST:,.0f} standard "
             "deviations from zero, which without an intercept leaves too few correct digits. "
             "Keep the intercept, `center` the columns, or use `ridge`."
         )
@@ -239,7 +239,7 @@ def _default_lambdas(paths: Paths, l1_ratio: float, count: int) -> Array:
     depth = 1e-4 if n >= p else 1e-2
     if not l1_ratio:
         return curvature * np.geomspace(1e3 * max(p / n, 1), depth / 10, count)
-    entry = paths.entry or 1.0
+    entry = paths.lambda_max or 1.0
     last = depth * entry / max(1, entry * (1 - l1_ratio) / curvature)
     return np.geomspace(entry / l1_ratio, last, count)
 

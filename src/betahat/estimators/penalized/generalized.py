@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from betahat.arrays import Array, Indices, frozen
+from betahat.arrays import Array, Indices
 from betahat.data.parallel import single_threaded_blas, thread_map
-from betahat.design.folds import Folds, pooled_error
+from betahat.design.folds import Folds
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, CompletelySeparated
 from betahat.estimators.glm.model import Model
@@ -16,7 +16,7 @@ from betahat.estimators.glm.submodels import Submodels
 from betahat.estimators.penalized.derivatives import table_of
 from betahat.estimators.penalized.proximal import ProximalPath, Query, TrainingSet
 from betahat.estimators.penalized.solving import ErrorCurve, shared_progress
-from betahat.estimators.penalized.training import scalings
+from betahat.estimators.penalized.training import FoldMoments
 from betahat.linalg.elastic import ConvergenceError
 from betahat.linalg.standardized import Scaling
 from betahat.notes import option
@@ -34,21 +34,21 @@ class GeneralizedPaths:
         self._folds, self._submodels = folds, Submodels(rows, model)
         self.row_counts = self._submodels.response.counts
         self._table = table_of(rows, folds, model, self.row_counts.used)
-        found, self._weights = scalings(rows, folds, free)
-        self._scalings, self._total = found, float(self._weights.sum())
-        self.scaling = found(-1)
-        self._null = self._null_theta(rows, self._training_set(-1).scaling.free)
+        self._moments = FoldMoments.of(rows, folds, free)
+        self.scaling, weight = self._moments.without(-1)
+        scaling = _uncentred(self.scaling)
+        self._null = self._null_theta(rows, scaling.free)
         (first,) = self._table.answer([Query(np.append(self._null[:-1], 0), -1, full=True)])
         if first.quadratic is None or np.isinf(first.deviance):
             raise BetahatError(
                 f"With no intercept and no coefficients, the {model.link.function} link gives "
                 "impossible means. Keep the intercept."
             )
-        quadratic = first.quadratic(scaling := self._training_set(-1).scaling)
+        quadratic = first.quadratic(scaling)
         quadratic.expand(self._null[:-1] * scaling.scales, first.slope)
-        self.curvature = quadratic.total / self._total
+        self.curvature = quadratic.total / weight
         # Just above it, so that rounding lets no column enter at the first λ.
-        self.entry = quadratic.problem.entry() * self.curvature * (1 + 1e-10)
+        self.lambda_max = quadratic.problem.lambda_max() * self.curvature * (1 + 1e-10)
 
     def _null_theta(self, rows: Rows, free: Indices) -> Array:
         """The fit of the columns that have no penalty, which must be finite."""
@@ -76,8 +76,7 @@ class GeneralizedPaths:
         return found.theta
 
     def _training_set(self, fold: int) -> TrainingSet:
-        scaling = self._scalings(fold)
-        weight = self._total if fold < 0 else float(np.delete(self._weights, fold).sum())
+        scaling, weight = self._moments.without(fold)
         return TrainingSet(fold, _uncentred(scaling), weight)
 
     def solve(self, penalties: Array, l1_ratio: float) -> tuple[Array, ErrorCurve | None]:
@@ -98,11 +97,7 @@ class GeneralizedPaths:
 
             found = (map if table.threaded else thread_map)(run, groups)
             thetas, *deviances = (each for group in found for each in group)
-        if self._folds is None:
-            return thetas, None
-        with np.errstate(invalid="ignore"):
-            curve = pooled_error(np.array([deviances]), self._weights[None, :, None])
-        return thetas, ErrorCurve(self._folds.description, *map(frozen, curve))
+        return thetas, ErrorCurve.of(self._folds, deviances, self._moments.weights)
 
     def _side_by_side(
         self, folds: range, penalties: Array, l1_ratio: float, advance: Callable[[float], None]

@@ -22,7 +22,6 @@ from betahat.estimators.penalized.coefficients import PathCoefficients
 from betahat.estimators.penalized.smearing import SmearingGroups
 from betahat.estimators.penalized.summary import summary
 from betahat.fit.capabilities import Unavailable
-from betahat.fit.distribution import NO_DISTRIBUTION
 from betahat.fit.equation import Equation
 from betahat.fit.links import Link
 from betahat.fit.predict import predict
@@ -135,14 +134,13 @@ class PenaltyPath(PathCoefficients):
 
     def equation(self, at: str | float = "min") -> Equation:
         """What `predict` and `score` work from, at "min", "1se" or any λ."""
-        penalty, model = self.penalty(at), self.objective.model
-        theta, inexact = self.solution(penalty)
+        theta, inexact = self.solution(penalty := self.penalty(at))
         unobserved, origin = self.design.formula._replace(response=None), self.shift.by[-1]
         return Equation(
             design=self.design,
             shift=self.shift,
             link=self.link,
-            distribution=model.distribution() if model else NO_DISTRIBUTION,
+            distribution=self.distribution,
             rows=self.rows,
             linear_predictor=lambda _, batch: observations(unobserved, batch).eta(theta) + origin,
             find_smearing=partial(self._smearing_at, penalty, theta),

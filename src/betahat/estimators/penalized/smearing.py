@@ -61,12 +61,12 @@ class SmearingGroups(NamedTuple):
         """For each θ, a row of the means of the link's `residual_terms`, group after group."""
 
         def sums(batch: Batch) -> tuple[Array, Array]:
-            shares = group_shares(self.membership, batch.matrix)
+            shares = group_shares(self.membership, batch.matrix) * rows.averaging_weights(batch)
             terms = (link.residual_terms(-row) for row in batch.matrix.dot(thetas.T))
             return np.array([shares @ each.T for each in terms]), shares.sum(axis=1)
 
         totals, sizes = rows.reduce(sums)
-        return np.asarray(totals / np.maximum(sizes, 1)[:, None]).reshape(len(thetas), -1)
+        return np.asarray(totals / np.where(sizes > 0, sizes, 1)[:, None]).reshape(len(thetas), -1)
 
     def with_means(self, means: Array) -> Smearing:
         """The smearing that one row of `means` gives."""

@@ -29,6 +29,15 @@ class ErrorCurve(NamedTuple):
     loss: Array
     std_error: Array
 
+    @classmethod
+    def of(cls, folds: Folds | None, losses: list[Array], weights: Array) -> ErrorCurve | None:
+        """From each fold's weighted sum of losses at each λ, and its weight. None without folds."""
+        if folds is None:
+            return None
+        with np.errstate(invalid="ignore"):  # a deviance can be infinite
+            curve = pooled_error(np.array([losses]), weights[None, :, None])
+        return cls(folds.description, *map(frozen, curve))
+
 
 class LeastSquaresPaths:
     """A penalised least-squares problem and its folds, to be solved once.
@@ -45,9 +54,9 @@ class LeastSquaresPaths:
         self.scaling, self.row_counts = self._sets.scaling, self._sets.row_counts
 
     @property
-    def entry(self) -> float:
+    def lambda_max(self) -> float:
         """The least λ at which the lasso leaves every penalised coefficient at zero."""
-        return self._sets.problem.entry()
+        return self._sets.problem.lambda_max()
 
     def solve(self, penalties: Array, l1_ratio: float) -> tuple[Array, ErrorCurve | None]:
         """θ at each λ and, with folds, its validation."""
@@ -62,10 +71,7 @@ class LeastSquaresPaths:
                 f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
                 "the columns are too nearly dependent. Use larger `lambdas`, or `lm` for λ = 0."
             ) from None
-        if folds is None:
-            return thetas, None
-        mse, std_error = pooled_error(np.array([errors]), sets.weights[None, :, None])
-        return thetas, ErrorCurve(folds.description, frozen(mse), frozen(std_error))
+        return thetas, ErrorCurve.of(folds, errors, sets.weights)
 
 
 def _paths(sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float) -> list[Array]:

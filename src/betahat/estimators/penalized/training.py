@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,8 +27,8 @@ _MOST_CELLS = 2**29
 _FEW_CELLS = 2**24
 _MOST_SQUARES = 1e200
 
-# Some rows' factor, the weighted sums of their columns, and their weight.
-_Factored = tuple[Array, Array, float]
+# What stands for some rows: their cross-products, or their triangular factor.
+S = TypeVar("S")
 
 
 class LeftOutFold(NamedTuple):
@@ -108,19 +108,49 @@ def _scaling(rows: Rows, free: Indices, origin: Array, means: Array, squares: Ar
     return scaling._replace(free=free)
 
 
-def scalings(
-    rows: Rows, folds: Folds | None, free: Indices
-) -> tuple[Callable[[int], Scaling], Array]:
-    """The scaling of the rows outside any fold, or of all for −1; and each fold's weight."""
-    origin = _origin(rows)
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums, weights = _column_sums(rows, folds, origin)
+class FoldMoments(NamedTuple):
+    """What the scaling of any training set needs.
 
-    def without(fold: int) -> Scaling:
-        others = np.arange(len(weights)) != fold
-        return _scaling(rows, free, origin, *(sums[others].sum(axis=0) / weights[others].sum()))
+    Attributes:
+        sums: For each fold, the columns' weighted sums and sums of squares about the `origin`.
+        weights: The total weight in each fold.
+    """
 
-    return without, weights
+    rows: Rows
+    free: Indices
+    origin: Array
+    sums: Array
+    weights: Array
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # `_scaling` reports it by column
+    def of(cls, rows: Rows, folds: Folds | None, free: Indices) -> FoldMoments:
+        """By a pass over the rows."""
+        count, origin = folds.count if folds else 1, _origin(rows)
+
+        def measure(batch: Batch) -> tuple[GroupSums, GroupSums, Array]:
+            numbers, weights = fold_numbers(batch, folds), batch.weights
+            dense, at, sparse = batch.matrix
+            moved = Matrix(dense - origin[at, None], at, sparse)
+            squared = Matrix(
+                moved.dense**2, at, None if sparse is None else with_entries(sparse, sparse.data**2)
+            )
+            sums, squares = (GroupSums(each, weights, numbers, count) for each in (moved, squared))
+            return sums, squares, np.bincount(numbers, weights, count).astype(float)
+
+        *totals, weights = rows.reduce(measure)
+        sums = np.stack([each.matrix().toarray().T for each in totals], axis=1)
+        return cls(rows, free, origin, sums, weights)
+
+    def scaling(self, sums: Array, weight: float) -> Scaling:
+        """That of the folds whose totals these are."""
+        return _scaling(self.rows, self.free, self.origin, *(sums / weight))
+
+    def without(self, fold: int) -> tuple[Scaling, float]:
+        """The scaling and the weight of the rows outside a fold, or of all for −1."""
+        others = np.arange(len(self.weights)) != fold
+        weight = float(self.weights[others].sum())
+        return self.scaling(self.sums[others].sum(axis=0), weight), weight
 
 
 def _from_products(rows: Rows, folds: Folds | None, free: Indices) -> Training:
@@ -132,26 +162,43 @@ def _from_products(rows: Rows, folds: Folds | None, free: Indices) -> Training:
         products = [whole]
     else:
         (products,), _, row_counts = fold_products(folds)
-    origin = _origin(rows)
     if rows.design.formula.intercept:
         sums = np.array([_sums_in(cross) for cross in products])
-        weights = sums[:, 0, 0]
+        moments = FoldMoments(rows, free, _origin(rows), sums, sums[:, 0, 0])
     else:
-        sums, weights = _column_sums(rows, folds, origin)
+        moments = FoldMoments.of(rows, folds, free)
 
-    def problem(cross: CrossProducts, sums: Array, weight: float) -> tuple[Problem, Scaling]:
-        scaling = _scaling(rows, free, origin, *(sums / weight))
-        return CrossProblem.of(cross.toarray() / weight, scaling), scaling
+    def problem(cross: CrossProducts, scaling: Scaling, weight: float) -> Problem:
+        return CrossProblem.of(cross.toarray() / weight, scaling)
 
     def errors(cross: CrossProducts, thetas: Array) -> Array:
         return np.maximum(np.einsum("ij,ij->i", thetas @ cross.toarray(), thetas), 0)
 
-    parts = list(zip(products, sums, weights, strict=True))
+    return _from_summaries(products, add, problem, errors, moments, row_counts)
+
+
+def _from_summaries(
+    summaries: list[S],
+    merge: Callable[[S, S], S],
+    problem: Callable[[S, Scaling, float], Problem],
+    errors: Callable[[S, Array], Array],
+    moments: FoldMoments,
+    row_counts: RowCounts,
+) -> Training:
+    """From a summary of each fold, or just one of all the rows, and how to use one."""
+
+    def train(summary: S, totals: tuple[Array, float]) -> tuple[Problem, Scaling]:
+        scaling = moments.scaling(*totals)
+        return problem(summary, scaling, totals[1]), scaling
+
+    totals = list(zip(moments.sums, moments.weights, strict=True))
+    turns = zip(summaries, all_but_each(summaries, merge), all_but_each(totals), strict=True)
     splits = (
-        LeftOutFold(partial(problem, *others), partial(errors, cross))
-        for cross, others in zip(products if folds else (), all_but_each(parts), strict=False)
+        LeftOutFold(partial(train, others, sums), partial(errors, own))
+        for own, others, sums in (turns if len(summaries) > 1 else ())
     )
-    return Training(*problem(*reduce(add, parts)), splits, weights, row_counts)
+    whole = train(reduce(merge, summaries), reduce(add, totals))
+    return Training(*whole, splits, moments.weights, row_counts)
 
 
 def _sums_in(cross: CrossProducts) -> Array:
@@ -162,27 +209,6 @@ def _sums_in(cross: CrossProducts) -> Array:
     sums = np.array([cross.mixed[:, 0], cross.sparse.diagonal()])
     sums[:, cross.at] = dense
     return sums
-
-
-def _column_sums(rows: Rows, folds: Folds | None, origin: Array) -> tuple[Array, Array]:
-    """Each fold's weighted sums and sums of squares about the `origin`, and its weight."""
-    count = folds.count if folds else 1
-
-    def measure(batch: Batch) -> tuple[GroupSums, GroupSums, Array]:
-        numbers, weights, (dense, at, sparse) = (
-            fold_numbers(batch, folds),
-            batch.weights,
-            batch.matrix,
-        )
-        moved = Matrix(dense - origin[at, None], at, sparse)
-        squared = Matrix(
-            moved.dense**2, at, None if sparse is None else with_entries(sparse, sparse.data**2)
-        )
-        sums, squares = (GroupSums(each, weights, numbers, count) for each in (moved, squared))
-        return sums, squares, np.bincount(numbers, weights, count).astype(float)
-
-    sums, squares, weights = rows.reduce(measure)
-    return np.stack([each.matrix().toarray().T for each in (sums, squares)], axis=1), weights
 
 
 def from_factors(rows: Rows, folds: Folds | None, free: Indices, row_counts: RowCounts) -> Training:
@@ -197,29 +223,18 @@ def from_factors(rows: Rows, folds: Folds | None, free: Indices, row_counts: Row
         width = len(rows.design.names) + 1
         check_memory(min(folds.n, folds.count * width), width)
         (factors,), _ = per_fold(folds, factor, stacked)
-    origin = _origin(rows)
-    sums, weights = _column_sums(rows, folds, origin)
 
-    def problem(r: Array, sums: Array, weight: float) -> tuple[Problem, Scaling]:
+    def problem(r: Array, scaling: Scaling, weight: float) -> Problem:
         r = refactor(r, rows.shift).r / weight**0.5  # a column is aliased here if it is in `lm`
-        scaling = _scaling(rows, free, origin, *(sums / weight))
         centred = r[int(scaling.intercept) :]  # only the intercept's row holds the means
         no_center = scaling._replace(center=np.zeros(len(r)))
-        return RowProblem(SharedColumns(centred.T), np.ones(len(centred)), no_center), scaling
+        return RowProblem(SharedColumns(centred.T), np.ones(len(centred)), no_center)
 
     def errors(r: Array, thetas: Array) -> Array:
         return np.asarray(np.square(thetas @ r.T).sum(axis=1))
 
-    parts = list(zip(factors, sums, weights, strict=True))
-
-    def merge(a: _Factored, b: _Factored) -> _Factored:
-        return stacked(a[0], b[0]), a[1] + b[1], a[2] + b[2]
-
-    splits = (
-        LeftOutFold(partial(problem, *others), partial(errors, own))
-        for own, others in zip(factors if folds else (), all_but_each(parts, merge), strict=False)
-    )
-    return Training(*problem(*reduce(merge, parts)), splits, weights, row_counts)
+    moments = FoldMoments.of(rows, folds, free)
+    return _from_summaries(factors, stacked, problem, errors, moments, row_counts)
 
 
 def _from_rows(rows: Rows, folds: Folds | None, free: Indices) -> Training:

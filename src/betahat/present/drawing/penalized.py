@@ -45,7 +45,7 @@ def path(result: PenaltyPath) -> Figure:
     canvas.rule(axes, y=0, linestyle="-", linewidth=0.6)
     canvas.legend(axes, entries)
     _penalty_axis(axes, result)
-    curved = result.objective.model and not result.link.linear
+    curved = result.distribution and not result.link.linear
     unit = f"Change in {result.link.function}" if curved else "Coefficient"
     canvas.label(axes, "" if validated else "Penalty λ", f"{unit} per SD")
     if validated:
@@ -70,7 +70,7 @@ def _curve(axes: Axes, result: PenaltyPath) -> None:
     axes.fill_between(lambdas, loss - margin, loss + margin, color=BLUE, alpha=0.2, linewidth=0)
     axes.plot(lambdas, loss, "o-", color=BLUE, markersize=2.5)
     _penalty_axis(axes, result)
-    measure = "deviance" if result.objective.model else "squared error"
+    measure = "deviance" if result.distribution else "squared error"
     canvas.label(axes, "Penalty λ", f"Held-out {measure}")
 
 
@@ -88,7 +88,7 @@ def _penalty_axis(axes: Axes, result: PenaltyPath) -> None:
 
 
 def _title(result: PenaltyPath) -> str:
-    return f"{result.method[0].upper()}{result.method[1:]} for {result.design.response}"
+    return f"{result.method.capitalize()} for {result.design.response}"
 
 
 def _marks(result: PenaltyPath) -> str:
