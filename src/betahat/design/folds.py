@@ -309,7 +309,7 @@ def per_fold(
     """A measure of each fold's whitened rows, by repeat and then by fold, in one pass."""
 
     def each(batch: Batch) -> _Parts[T]:
-        matrix, parts = batch.whitened(), {}
+        matrix, parts = batch.whitened(), dict[Turn, T]()
         for repeat, dealt in enumerate(folds.of(batch)):
             order, stretches = by_fold(dealt)
             ordered = matrix.take(order)

@@ -72,7 +72,7 @@ class Request(NamedTuple):
         source, errors, options = as_source(data), self.errors, self.recipe.options
         errors.check_source(source)
         time = options.get("time")
-        if isinstance(formula, str) and not lags_in([parse(formula)]):
+        if errors.time and isinstance(formula, str) and not lags_in([parse(formula)]):
             errors.check_time_is_used()
         return prepare(
             formula,
