@@ -174,3 +174,11 @@ def test_a_wide_path_without_an_intercept_meets_the_optimality_conditions():
     shares, signs = pulls / path.lambdas[:, None], np.sign(path.coefs[:, 1:])
     assert_allclose(shares[signs != 0], signs[signs != 0], atol=1e-5)
     assert np.abs(shares).max() < 1 + 1e-5
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_column_of_a_wide_table_is_named():
+    data, names = simulated(30, 45)
+    data = data.select("binomial", *names).with_columns(pl.col("x3") * 1e200)
+    with pytest.raises(bh.BetahatError, match="`x3` are too large"):
+        bh.lasso("binomial ~ .", data, family="binomial")

@@ -79,9 +79,11 @@ class Fit(Estimates):
             subset: A condition on the new rows. The others get NaN.
             output: A CSV, TSV, Parquet or Arrow file to stream the rows to.
         """
-        return predict(self.equation(), new, scale, keep, subset, output, interval, level)
+        return predict(
+            self.prediction_equation(), new, scale, keep, subset, output, interval, level
+        )
 
-    def equation(self) -> Equation:
+    def prediction_equation(self) -> Equation:
         """What `predict` and `score` work from."""
         return Equation(
             design=self.design,

@@ -29,6 +29,7 @@ class SharedColumns:
         rough: X again, cut to whole numbers of each column's own `units`.
     """
 
+    @np.errstate(over="ignore", invalid="ignore")  # values that large are refused, by name, later
     def __init__(self, xy: Array) -> None:
         self.xy, x = xy, xy[:-1]
         self.units = np.maximum(x.max(axis=1), -x.min(axis=1)) / _LEVELS

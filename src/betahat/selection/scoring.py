@@ -109,16 +109,16 @@ def score(
     model = model.best if isinstance(model, Selection) else model
     if not callable(getattr(model, "predict", None)):
         raise BetahatError(f"`score` needs a model that can predict, not a {type(model).__name__}.")
-    if not hasattr(model, "equation"):
+    if not hasattr(model, "prediction_equation"):
         rows = _response_alone(response, source, subset)
         link, notes = scale_of_errors(rows.design, response_link(rows.design), scale)
         return _score(rows, _of_values(model.predict(new, **options), source), link, level, notes)
-    known = inspect.signature(model.equation).parameters
+    known = inspect.signature(model.prediction_equation).parameters
     if unknown := [name for name in options if name not in known]:
         raise BetahatError(
             f"`score` has no option {listing(unknown)} for this model. Leave it out."
         )
-    return _score_equation(model.equation(**options), source, level, scale, subset)
+    return _score_equation(model.prediction_equation(**options), source, level, scale, subset)
 
 
 def _score_equation(

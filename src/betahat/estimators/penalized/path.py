@@ -128,11 +128,11 @@ class PenaltyPath(PathCoefficients):
                 "unknown amount. Leave out " + option("interval") + ", or use `lm`."
             )
         penalty = self.penalty(at)
-        found = predict(self.equation(penalty), new, scale, keep, subset, output)
+        found = predict(self.prediction_equation(penalty), new, scale, keep, subset, output)
         title = f"{found.title}, by {self.method} at λ = {amount(penalty)}"
         return PathPrediction(title, found.table, found.notes, penalty, found.scale)
 
-    def equation(self, at: str | float = "min") -> Equation:
+    def prediction_equation(self, at: str | float = "min") -> Equation:
         """What `predict` and `score` work from, at "min", "1se" or any λ."""
         theta, inexact = self.solution(penalty := self.penalty(at))
         unobserved, origin = self.design.formula._replace(response=None), self.shift.by[-1]
