@@ -158,9 +158,11 @@ def test_several_quantiles_predict_together_and_say_how_to_choose_one():
 def test_a_far_quantile_of_rare_levels_solves_only_small_problems(tau, monkeypatch):
     rng, n = np.random.default_rng(0), 20_000
     level, y = np.minimum(rng.geometric(0.25, n), 20), rng.standard_t(1, n)
-    heights, solve = [], preprocessing.minimise
+    heights, solve = [], preprocessing.minimize_check_loss
     monkeypatch.setattr(
-        preprocessing, "minimise", lambda rows, *a: heights.append(rows.shape[1]) or solve(rows, *a)
+        preprocessing,
+        "minimize_check_loss",
+        lambda rows, *a: heights.append(rows.shape[1]) or solve(rows, *a),
     )
     fit = bh.rq("y ~ factor(level)", {"y": y, "level": level}, quantile=tau)
     parts = (y[level == each] for each in range(1, 21))

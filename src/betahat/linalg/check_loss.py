@@ -45,7 +45,7 @@ def solve_ridged(cross: Array, right: Array) -> Array:
     return np.asarray(np.linalg.solve(ridged, right[..., None])[..., 0])
 
 
-def minimise(rows: Array, tau: float, start: Array | None = None) -> Array:
+def minimize_check_loss(rows: Array, tau: float, start: Array | None = None) -> Array:
     """The coefficients. If several vertices are best, the rows' order does not decide which."""
     x, y = rows[:-1], rows[-1]
     beta = np.zeros(len(x)) if start is None else start

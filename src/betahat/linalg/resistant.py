@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.arrays import Array, Indices
-from betahat.linalg.check_loss import lengths, minimise, solve_ridged
+from betahat.linalg.check_loss import lengths, minimize_check_loss, solve_ridged
 from betahat.linalg.gram import gram
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
@@ -69,7 +69,7 @@ class Bisquare(NamedTuple):
 _HALF = Bisquare(1.548)
 
 
-class Resistant(NamedTuple):
+class ResistantEstimate(NamedTuple):
     """A resistant fit.
 
     Attributes:
@@ -128,7 +128,9 @@ class _Regressors(NamedTuple):
         return self.basis.T @ self.sparse.scaled(np.sqrt(weights)).cross().toarray() @ self.basis
 
 
-def resistant_fit(block: Matrix, plain: Solution, method: str, effort: float = 1.0) -> Resistant:
+def resistant_fit(
+    block: Matrix, plain: Solution, method: str, effort: float = 1.0
+) -> ResistantEstimate:
     """The "MM" or "huber" fit to rows whose least-squares solution is `plain`.
 
     `effort` is the share of the usual number of subsets that the search for MM's start tries.
@@ -139,7 +141,7 @@ def resistant_fit(block: Matrix, plain: Solution, method: str, effort: float = 1
     psi = Huber() if method == "huber" else Bisquare()
     if not plain.rank or plain.perfect or block.n == plain.rank:
         scale = float(np.median(np.abs(block.dot(plain.theta)))) / _NORMAL_MAD
-        return Resistant(plain.theta, 0.0 if plain.perfect else scale, noise, psi, True)
+        return ResistantEstimate(plain.theta, 0.0 if plain.perfect else scale, noise, psi, True)
     if isinstance(psi, Huber):
         beta, scale, converged = _huber(_Regressors.of(block, basis, x), y, effects, psi, noise)
     else:
@@ -154,7 +156,7 @@ def resistant_fit(block: Matrix, plain: Solution, method: str, effort: float = 1
         if scale > noise:
             beta, _, converged = _descend(columns, y, beta, scale, psi)
     theta = np.append((basis @ beta)[:-1], -1)
-    return Resistant(theta, scale if scale > noise else 0.0, noise, psi, converged)
+    return ResistantEstimate(theta, scale if scale > noise else 0.0, noise, psi, converged)
 
 
 def _huber(
@@ -238,7 +240,7 @@ def _starts(x: Array, y: Array, noise: float, effort: float, rng: np.random.Gene
     What such a set leaves open, such as a level that it lacks, stays as in the median regression.
     """
     k, n = x.shape
-    median = minimise(np.vstack([x, y]), 0.5)
+    median = minimize_check_loss(np.vstack([x, y]), 0.5)
     count = int(effort * min(_SUBSETS, _SEARCH_WORK / (n * k * k)))
     sets = np.argpartition(rng.random((count, n)), k)[:, :k]
     chosen, gaps = x.T[sets], (y - median @ x)[sets]
@@ -267,7 +269,9 @@ def _least_scale(
         part = unseen.T @ x
         bearing = lengths(part) > 1e-4 * lengths(x)
         if bearing.any():
-            beta = beta + unseen @ minimise(np.vstack([part, residuals])[:, bearing], 0.5)
+            beta = beta + unseen @ minimize_check_loss(
+                np.vstack([part, residuals])[:, bearing], 0.5
+            )
     return _descend(columns, y, beta, scale, _HALF, noise, tolerance)[:2]
 
 

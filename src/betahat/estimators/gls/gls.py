@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from betahat.arrays import Array
 from betahat.covariance.spec import SERIAL, CovarianceSpec
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
-from betahat.design.least_squares import least_squares
+from betahat.design.least_squares import least_squares, least_squares_beside
 from betahat.design.rows import Rows
 from betahat.design.weights import FREQUENCY, refuse_sampling
 from betahat.errors import BetahatError, check_choice
@@ -31,6 +32,7 @@ from betahat.estimators.gls.whitening import Decorrelation
 from betahat.estimators.profiled import METHODS, ProfiledLikelihood
 from betahat.fit.request import Request
 from betahat.formula.terms import Formula
+from betahat.linalg.solution import Solution
 from betahat.notes import Note, option
 from betahat.wording import listing
 
@@ -98,13 +100,19 @@ def gls(
     if kind == "DK":
         raise BetahatError("DK errors are for `lm`. Use that, or " + option("cov", "CR2") + ".")
     rows = _prepare(request, formula, as_source(data), asked)
-    start, reml = _decorrelation(asked, rows, v, errors), method == "REML"
+    reml = method == "REML"
     with rows.between_passes():
+        if asked.needs_every_row:
+            ordinary, counts, measured = least_squares_beside(rows, RowPositions.measure)
+            start = _decorrelation(asked, RowPositions.of(rows, counts, measured), v, errors)
+        else:
+            ordinary, counts = least_squares(rows)
+            start = Decorrelation(Independent(), Spans({}))
+        estimate = partial(_estimate, asked, rows, ordinary, counts.used, reml=reml)
         try:
-            structure, found = _estimate(asked, rows, start, reml=reml)
+            structure, found = estimate(start)
         except NegativeAtLimit as limit:
-            start = Decorrelation(limit.instead, start.spans)
-            structure, found = _estimate(asked, rows, start, reml=reml)
+            structure, found = estimate(start := Decorrelation(limit.instead, start.spans))
         wanted = df == "satterthwaite" and errors.kind == "classical"
         curvature = found.curvature() if wanted else None
     decorrelation = replace(start, u=found.u)
@@ -156,12 +164,9 @@ def _prepare(request: Request, formula: str | Formula, source: Source, asked: St
 
 
 def _decorrelation(
-    asked: Structure, rows: Rows, v: Array | None, errors: CovarianceSpec
+    asked: Structure, positions: RowPositions, v: Array | None, errors: CovarianceSpec
 ) -> Decorrelation:
     """The transform that undoes the correlation, before its parameter is known."""
-    if not asked.needs_every_row:
-        return Decorrelation(Independent(), Spans({}))
-    positions = RowPositions.of(rows)
     correlation = _correlation(asked, positions, v)
     # Whitening mixes the rows of a group, so their scores must be summed together.
     if errors.clusters and all(
@@ -173,7 +178,7 @@ def _decorrelation(
             f"{listing(errors.clusters)}, which a clustered covariance takes to be independent. "
             f"{remedy}."
         )
-    return Decorrelation(correlation, positions.spans).for_columns(rows.reduce)
+    return Decorrelation(correlation, positions.spans).for_columns(positions.rows.reduce)
 
 
 def _correlation(asked: Structure, positions: RowPositions, v: Array | None) -> Correlation:
@@ -189,15 +194,14 @@ def _correlation(asked: Structure, positions: RowPositions, v: Array | None) -> 
 
 
 def _estimate(
-    asked: Structure, rows: Rows, start: Decorrelation, *, reml: bool
+    asked: Structure, rows: Rows, ordinary: Solution, n: int, start: Decorrelation, *, reml: bool
 ) -> tuple[Structure, StructureEstimate]:
-    """The structure at the likelihood's maximum, in the terms of the fit and of the search."""
+    """The structure at the likelihood's maximum, given the n rows' `ordinary` least squares."""
     if start.correlation.range is None and asked.power is None and asked.variance is None:
         return asked._replace(rho=start.correlation.rho(0)), StructureEstimate()
     if asked.variance:
         check_levels(asked.variance, rows.groups[asked.variance])
-    ordinary, row_counts = least_squares(rows)
-    likelihood = ProfiledLikelihood.of(ordinary, row_counts.used, reml=reml)
+    likelihood = ProfiledLikelihood.of(ordinary, n, reml=reml)
     search = StructureSearch(rows, ordinary, likelihood, start)
     if asked.variance:
         levels = rows.groups[asked.variance]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from betahat.arrays import Array, Indices, frozen
 from betahat.data.summaries import Gathered
@@ -12,6 +12,7 @@ from betahat.design.batch import Batch
 from betahat.errors import BetahatError
 from betahat.estimators.gls.correlation import Correlation, Pass
 from betahat.linalg.coded import coded
+from betahat.linalg.factor import skipping_cholesky
 from betahat.linalg.matrix import Matrix, stack
 from betahat.notes import option
 
@@ -35,10 +36,9 @@ class KnownCovariance(Correlation):
                 f"`V` is not symmetric: row {row}, column {column} differs from row {column}, "
                 f"column {row}. Give the whole covariance matrix, not a triangle or a factor."
             )
-        self.root, failed = lapack.dpotrf(v, lower=True)
-        slight = self.root.diagonal() ** 2 <= _LEAST_PIVOT * self.variances
-        if failed or slight.any():
-            row = positions[failed - 1 if failed else slight.argmax()] + 1
+        self.root = skipping_cholesky(v, _LEAST_PIVOT**0.5 * scales).T
+        if not self.root.diagonal().all():
+            row = positions[self.root.diagonal().argmin()] + 1
             raise BetahatError(
                 f"`V` is not positive definite: given the rows before it, row {row} has no "
                 "positive variance left. Check its variance and its covariances."

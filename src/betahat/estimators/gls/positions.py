@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.arrays import Indices
+from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.frame import Frame, RowCounts
 from betahat.design.rows import Rows
@@ -46,14 +47,16 @@ class RowPositions(NamedTuple):
     whole: Batch
     spans: Spans
 
+    @staticmethod
+    def measure(batch: Batch) -> Gathered[tuple[int, Indices]]:
+        """What a pass over the rows must gather for `of`."""
+        return Gathered([(batch.block.start, batch.positions())])
+
     @classmethod
-    def of(cls, rows: Rows) -> RowPositions:
-        found = rows.map(
-            lambda batch: (batch.block.start, batch.positions(), batch.frame.row_counts)
-        )
-        starts, positions, counts = zip(*found, strict=True)
-        row_counts = sum(counts, RowCounts())
-        row_counts.check_some_used()
+    def of(
+        cls, rows: Rows, row_counts: RowCounts, measured: Gathered[tuple[int, Indices]]
+    ) -> RowPositions:
+        starts, positions = zip(*measured, strict=True)
         block = rows.source.head(rows.source.height or 0)
         used = None if row_counts.used == block.size else np.concatenate(positions)
         whole = Batch(

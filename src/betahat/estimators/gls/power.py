@@ -65,7 +65,7 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
     """
     ordinary = _pilot_means(search)
     u = search.first_u(search.products.unscaled()) if search.correlation.range else 0.0
-    found = [_settle(search, ordinary, u, 0.0)]
+    found = [_fixed_point(search, ordinary, u, 0.0)]
     if not (found[0] and _away_from_zero(ordinary) and _away_from_zero(found[0].means)):
         # The first weights come from the responses, which unlike a line need not cross zero.
         sizes = np.abs(search.products.means(np.zeros(search.width)))
@@ -73,7 +73,7 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
         for power in _OTHER_STARTS:
             scaling = ScaleByRow((sizes / sizes.max()) ** power, search.spans)
             means = _pilot_means(search.suited_to(scaling))
-            found.append(_settle(search, means, u, power))
+            found.append(_fixed_point(search, means, u, power))
     if not any(found):
         cause = " Some fitted means are near zero or below it." if ordinary.min() <= 0 else ""
         raise BetahatError(
@@ -127,7 +127,9 @@ def _pilot_means(search: StructureSearch) -> Array:
     return search.products.means(np.eye(search.width)[-1])
 
 
-def _settle(search: StructureSearch, means: Array, u: float, power: float) -> _FixedPoint | None:
+def _fixed_point(
+    search: StructureSearch, means: Array, u: float, power: float
+) -> _FixedPoint | None:
     """Renew the power and the means in turn, from a start; None if they do not come to agree."""
     last, damping = np.zeros(len(means)), 1.0
     suited: Array | float = 0.0  # the log scales that the search's columns were made for
@@ -138,7 +140,7 @@ def _settle(search: StructureSearch, means: Array, u: float, power: float) -> _F
         if np.ptp(log_scales - suited) > _UNSUITED:
             search = search.suited_to(ScaleByRow(np.exp(log_scales), search.spans))
             suited = log_scales
-        if (step := _approach(search, logs, u, power)) is None:
+        if (step := _newton_in_power(search, logs, u, power)) is None:
             break
         u, power, change = step.u, step.power, search.products.means(step.theta) - means
         if step.length < _ARRIVED and np.abs(change / means).max() < _SETTLED:
@@ -149,7 +151,9 @@ def _settle(search: StructureSearch, means: Array, u: float, power: float) -> _F
     return None
 
 
-def _approach(search: StructureSearch, logs: Array, u: float, power: float) -> _PowerStep | None:
+def _newton_in_power(
+    search: StructureSearch, logs: Array, u: float, power: float
+) -> _PowerStep | None:
     """Newton's method on the deviance, as far as its first short step; None if it runs away.
 
     The slopes' signs bracket the minimum, and a step across most of the bracket halves it instead.

@@ -55,7 +55,7 @@ class RootCoordinates:
         )
         self._axes = block_diag(*axes) / self._sizes
         self._known = {self.diagonal(self.shares).tobytes(): near}
-        self._bent: tuple[bytes, Array] = b"", np.empty(0)
+        self._last_hessian: tuple[bytes, Array] = b"", np.empty(0)
 
     def diagonal(self, shares: Array) -> Array:
         """The point whose variances along the axes are these shares of the scale."""
@@ -89,15 +89,15 @@ class RootCoordinates:
 
     def hessian(self, point: Array) -> Array:
         """By forward differences of the gradient."""
-        if self._bent[0] != point.tobytes():
+        if self._last_hessian[0] != point.tobytes():
             here, rows = self.value_and_gradient(point)[1], []
             steps = _DIFFERENCE * np.maximum(self._sizes[self.deviance.entries[0]], np.abs(point))
             for step in np.diag(steps):
                 found = self.deviance.at(self.psi(point + step))
                 moved = self.jacobian(point + step) @ found.gradient if found else here
                 rows.append((moved - here) / step.sum())
-            self._bent = point.tobytes(), (np.array(rows) + np.transpose(rows)) / 2
-        return self._bent[1]
+            self._last_hessian = point.tobytes(), (np.array(rows) + np.transpose(rows)) / 2
+        return self._last_hessian[1]
 
     def on_boundary(self, point: Array) -> tuple[Array, Mask]:
         """The point with its vanishing columns of L made zero, and which those are."""
@@ -126,7 +126,7 @@ class MixedOptimum(NamedTuple):
 
 def maximize(deviance: MixedDeviance, *, thorough: bool = True) -> MixedOptimum:
     """The highest maximum that is found. Unless it is `thorough`, one start is enough."""
-    scored, arrived = _score(deviance, _first_guess(deviance))
+    scored, arrived = _fisher_scoring(deviance, _first_guess(deviance))
     coordinates = RootCoordinates(deviance, scored)
     shares = coordinates.shares if arrived else np.maximum(coordinates.shares, _LEAST_START)
     best = _newton(coordinates, coordinates.diagonal(shares), _SCORED if arrived else _ARRIVED)
@@ -161,13 +161,13 @@ def _first_guess(deviance: MixedDeviance) -> Array:
     shares = []
     for factor in sums.factors:
         alone = MixedDeviance(sums._replace(factors=[factor], overlaps={}), (), likelihood)
-        psi = _score(alone, unit * np.eye(factor.width))[0].psi
+        psi = _fisher_scoring(alone, unit * np.eye(factor.width))[0].psi
         shares.append(psi / (unit + psi.trace()))  # of the whole variance
     whole = block_diag(*shares)
     return np.asarray(unit * whole / max(1 - whole.trace(), _LEAST_START))
 
 
-def _score(deviance: MixedDeviance, start: Array) -> tuple[Evaluation, bool]:
+def _fisher_scoring(deviance: MixedDeviance, start: Array) -> tuple[Evaluation, bool]:
     """Fisher scoring while it gains, and whether it arrived inside the boundary."""
     if (here := deviance.at(start)) is None:
         raise _too_little_within()

@@ -18,7 +18,7 @@ from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.estimators.mixed.blocks import in_bases
 from betahat.estimators.mixed.columns import GroupingFactor
-from betahat.linalg.factor import Factor
+from betahat.linalg.factor import Factor, skipping_cholesky
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.pairs import PairSums
@@ -146,10 +146,9 @@ def _basis(factor: GroupingFactor, mean_squares: Array) -> Array:
     parts = []
     for term, span in zip(factor.terms, factor.spans, strict=True):
         block = mean_squares[span, span]
-        r, failed = lapack.dpotrf(block)
-        slight = r.diagonal() <= _LEAST_PIVOT * np.sqrt(block.diagonal())
-        if failed or slight.any():
-            name = term.names[failed - 1 if failed else slight.argmax()]
+        r = skipping_cholesky(block, _LEAST_PIVOT * np.sqrt(block.diagonal()))
+        if not r.diagonal().all():
+            name = term.names[r.diagonal().argmin()]
             raise BetahatError(
                 f"In `{factor.written(term.formula)}`, `{name}` never varies or follows from "
                 "the terms before it, so it can have no coefficient of its own. Remove it."

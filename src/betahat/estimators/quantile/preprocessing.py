@@ -26,7 +26,7 @@ from betahat.linalg.check_loss import (
     check_loss,
     interior_point,
     lengths,
-    minimise,
+    minimize_check_loss,
     solve_ridged,
     typical_size,
 )
@@ -43,7 +43,7 @@ _MOST_TAIL = 0.2
 _MOST_NEWTON_STEPS, _MOST_HALVINGS = 20, 8
 
 
-class _Columns(NamedTuple):
+class _OrthonormalColumns(NamedTuple):
     """The change from a block's columns to orthonormal ones with y beside them."""
 
     basis: Array
@@ -84,7 +84,7 @@ class _Band(NamedTuple):
 
 def solve_quantiles(rows: Rows, plain: Solution, n: int, taus: Sequence[float]) -> list[Array]:
     """θ for each quantile of the whitened rows, whose least-squares solution is `plain`."""
-    columns = _Columns(plain.basis, RowLengths(plain.basis, rows.design.dense_at))
+    columns = _OrthonormalColumns(plain.basis, RowLengths(plain.basis, rows.design.dense_at))
     k = plain.rank
     size = _sample_size(n, k)
     check_size("rq", k, n if size == n else 4 * size)
@@ -104,7 +104,9 @@ def solve_quantiles(rows: Rows, plain: Solution, n: int, taus: Sequence[float]) 
         bands = list[_Band]()
         for tau in taus:
             bands.append(_sampled_band(sample, size, tau, bands[-1].centre if bands else None))
-        return [columns.theta(beta) for beta in _within(rows.blocks, columns, bands, _solve)]
+        return [
+            columns.theta(beta) for beta in _solve_in_bands(rows.blocks, columns, bands, _solve)
+        ]
 
 
 def _sampled_band(sample: Array, size: int, tau: float, start: Array | None) -> _Band:
@@ -117,7 +119,7 @@ def _sampled_band(sample: Array, size: int, tau: float, start: Array | None) -> 
     if min(tau, 1 - tau) < min(share, _MOST_TAIL):
         tail = 1 if tau > 0.5 else -1
         inner, share = tau - tail * min(share, _MOST_TAIL), share / 8
-    centre = _approach(sample, inner, start)
+    centre = _rough_fit(sample, inner, start)
     return _Band(tau, centre, _scores(sample, centre), share, typical_size(sample), tail)
 
 
@@ -149,19 +151,19 @@ def _solve(rows: Array, tau: float, start: Array | None = None) -> Array:
     rows = _informative(rows)
     k, n = len(rows) - 1, rows.shape[1]
     if not k or n <= 4 * _direct_size(k):
-        return minimise(rows, tau, start)
+        return minimize_check_loss(rows, tau, start)
     share, side = _direct_size(k) / n, 1 if tau > 0.5 else -1
     # Without a start, the rough fit comes from a sample, which cannot place one far out in a tail.
     inner = min(max(tau, share), 1 - share) if start is None else tau
-    centre, block = _approach(rows, inner, start), Matrix(rows)
+    centre, block = _rough_fit(rows, inner, start), Matrix(rows)
     short = np.count_nonzero(side * (rows[-1] - centre @ rows[:-1]) > 0) < 2 * _direct_size(k)
     tail = side if short else 0
     band = _Band(tau, centre, _scores(rows, centre), share, typical_size(rows), tail)
-    columns = _Columns(np.eye(k + 1, k), lambda part: lengths(part.dense[:-1]) ** 2)
-    return _within(lambda measure: measure(block), columns, [band], minimise)[0]
+    columns = _OrthonormalColumns(np.eye(k + 1, k), lambda part: lengths(part.dense[:-1]) ** 2)
+    return _solve_in_bands(lambda measure: measure(block), columns, [band], minimize_check_loss)[0]
 
 
-def _approach(rows: Array, tau: float, beta: Array | None) -> Array:
+def _rough_fit(rows: Array, tau: float, beta: Array | None) -> Array:
     """A close fit, by Newton's method with the Hessian of the rows that lie nearest to it."""
     x, (k, n) = rows[:-1], rows[:-1].shape
     if beta is None:
@@ -189,9 +191,9 @@ def _approach(rows: Array, tau: float, beta: Array | None) -> Array:
     return beta
 
 
-def _within(
+def _solve_in_bands(
     blocks: Blocks,
-    columns: _Columns,
+    columns: _OrthonormalColumns,
     bands: list[_Band],
     solve: Callable[[Array, float, Array], Array],
 ) -> list[Array]:
@@ -251,7 +253,7 @@ def _within(
             again[place] = band._replace(share=3 * band.share)
     if again:
         kept.clear()
-        mended = _within(blocks, columns, list(again.values()), solve)
+        mended = _solve_in_bands(blocks, columns, list(again.values()), solve)
         for place, beta in zip(again, mended, strict=True):
             betas[place] = beta
     return betas

@@ -20,7 +20,7 @@ from betahat.fit.capabilities import Discounts, Refit, Unavailable
 from betahat.fit.diagnosis import HANDLED, Check, Diagnosis
 from betahat.fit.fit import Fit
 from betahat.fit.storage import fit_fields
-from betahat.linalg.resistant import Bisquare, Huber, Resistant, resistant_fit
+from betahat.linalg.resistant import Bisquare, Huber, ResistantEstimate, resistant_fit
 from betahat.linalg.solution import Solution, solve_block
 from betahat.notes import Note
 from betahat.wording import counted, listing, number
@@ -54,9 +54,9 @@ class ResistantFit(Fit):
         return "MM" if self.estimator == "MM" else "Huber"
 
     @property
-    def _resistant(self) -> Resistant:
+    def _resistant(self) -> ResistantEstimate:
         psi = Bisquare() if self.estimator == "MM" else Huber()
-        return Resistant(self.solution.theta, self.sigma, self.noise, psi, True)
+        return ResistantEstimate(self.solution.theta, self.sigma, self.noise, psi, True)
 
     @property
     def discounts(self) -> Discounts:

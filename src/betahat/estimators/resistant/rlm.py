@@ -26,7 +26,7 @@ from betahat.fit.capabilities import NO_SCORES
 from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.resistant import Resistant, resistant_fit
+from betahat.linalg.resistant import ResistantEstimate, resistant_fit
 from betahat.linalg.solution import Solution
 from betahat.notes import Advice, Note, option
 
@@ -105,12 +105,12 @@ def rlm(
     )
 
 
-def _standardized(found: Resistant, batch: Batch) -> Array:
+def _standardized(found: ResistantEstimate, batch: Batch) -> Array:
     """The residuals over the scale, whatever further weights the batch has been given."""
     return found.standardized(batch._replace(transforms=()).whitened())
 
 
-def _error_scale(found: Resistant, u: Array, k: int) -> float:
+def _error_scale(found: ResistantEstimate, u: Array, k: int) -> float:
     """Huber's (1981) σ for the covariance σ²(XᵀX)⁻¹, with his correction for small samples."""
     n, slopes, pulls = len(u), found.psi.slopes(u), u * found.psi.weights(u)
     correction = 1 + k * slopes.var(ddof=1) / (n * slopes.mean() ** 2)
@@ -118,7 +118,7 @@ def _error_scale(found: Resistant, u: Array, k: int) -> float:
 
 
 def _classical(
-    rows: Rows, plain: Solution, found: Resistant, u: Array, *, customary: bool
+    rows: Rows, plain: Solution, found: ResistantEstimate, u: Array, *, customary: bool
 ) -> tuple[Scores, Covariance]:
     """The errors if the residuals' distribution is the same in every row."""
     n, k, psi = len(u), plain.rank, found.psi
@@ -150,7 +150,7 @@ def _classical(
     return Scores(discounted, weighted, n, of), replace(usual, description=_COUNTED)
 
 
-def _local_scores(rows: Rows, found: Resistant, u: Array) -> Scores:
+def _local_scores(rows: Rows, found: ResistantEstimate, u: Array) -> Scores:
     """The scores ψᵢxᵢ, with the bread from Σψ′ᵢxᵢxᵢᵀ. Negative ψ′ are shared among the others."""
     psi, slopes = found.psi, found.psi.slopes(u)
     share = slopes.sum() / np.maximum(slopes, 0).sum()
@@ -167,7 +167,7 @@ def _local_scores(rows: Rows, found: Resistant, u: Array) -> Scores:
     return Scores(weighted, solution, len(u), of)
 
 
-def _warnings(found: Resistant, plain: Solution, n: int) -> Iterator[Note]:
+def _warnings(found: ResistantEstimate, plain: Solution, n: int) -> Iterator[Note]:
     if not found.converged:
         yield Note(
             "not_converged",
