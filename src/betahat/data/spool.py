@@ -1,4 +1,4 @@
-"""Parsed pieces of a long text file, kept so that later passes need not parse it again."""
+"""Parsed pieces of a long text file, kept on disk so that later passes need not parse it again."""
 
 from __future__ import annotations
 
@@ -14,13 +14,10 @@ import polars as pl
 
 
 class Spool:
-    """Pieces in memory while they fit in `room` bytes, and then in a temporary file.
+    """Pieces in a temporary file that has no name, and so is gone however the process ends."""
 
-    The file has no name, and so is gone however the process ends.
-    """
-
-    def __init__(self, room: float = 0) -> None:
-        self._room, self._lock = room, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -30,10 +27,6 @@ class Spool:
 
     def hold(self, piece: pl.DataFrame) -> Callable[[], pl.DataFrame] | None:
         """Put a piece away, and give the means to fetch it. None if the disk has no room."""
-        # Each cell of text takes 16 bytes that Polars leaves out of its estimate.
-        self._room -= piece.estimated_size() + 16 * piece.height * piece.dtypes.count(pl.String)
-        if self._room > 0:
-            return piece.clone
         try:
             with self._lock:
                 start = self._file.seek(0, os.SEEK_END)

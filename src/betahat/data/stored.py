@@ -207,7 +207,7 @@ class Stored(Source):
         columns = self.columns_for([*names, *keep])
         if self.in_memory:
             return _Loaded(self.read_from, load(self.read_from, columns)).select(names, keep)
-        settle_types(self.read_from, columns, Spool(MOST_LOADED // 2).hold)
+        settle_types(self.read_from, columns, Spool().hold)
         stream = copy.copy(self)
         stream.in_memory, stream._keep, stream._columns = False, keep, columns
         stream._head, stream.kinds = preview(pieces_of(self.read_from, columns), names, keep)

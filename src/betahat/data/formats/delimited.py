@@ -61,9 +61,10 @@ class Delimited(Grid):
         stored = os.path.getsize(location) * (_COMPRESSION_RATIO if packing else 1)
         self._skips_columns = stored > _LONG_BYTES
         self.size = int(stored * max(per_byte, 1))
-        # Each column of a piece has a fixed cost, and short cells take many times their text.
-        widening = min(1 + layout.width // _MANY_COLUMNS, 3)
-        self._piece_bytes = int(PIECE_BYTES * widening / max(per_byte / 2, 1))
+        # Each column of a piece has a fixed cost, so a wide table has longer pieces. Short cells
+        # take many times their text in memory, which is kept to twice the usual piece.
+        longest = 2 if layout.width > _MANY_COLUMNS else 1
+        self._piece_bytes = int(PIECE_BYTES * min(longest, 2 / max(per_byte, 1)))
         if spare := layout.width - len(layout.columns):
             # Most such files only end every line with separators, which is quick to confirm.
             ending, chunks = (sep * spare + "\n").encode(), self._text.chunks(1, PIECE_BYTES)

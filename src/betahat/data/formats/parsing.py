@@ -51,17 +51,16 @@ class Parser:
         if (quoted and not _has_regular_quotes(chunk, self._sep)) or _has_runs(chunk, self._sep):
             return None
         only = {*self._wanted.only, *(self._wanted.at_ends if at_end else ())}
-        if (cells := self._cells(chunk, marks, only if self._may_skip else set())) is None:
-            return None
-        if cells[self._beyond].count() or self._may_have_slipped(cells):
+        cells = self._cells(chunk, quoted, marks, only if self._may_skip else set())
+        if cells is None or cells[self._beyond].count() or self._may_have_slipped(cells):
             return None
         lines = _row_lines(chunk, cells.height) if quoted else np.arange(cells.height + 1)
         return cells.drop(self._beyond), lines
 
     def _cells(
-        self, chunk: bytes, marks: Mapping[str, str | None], only: set[str]
+        self, chunk: bytes, quoted: bool, marks: Mapping[str, str | None], only: set[str]
     ) -> pl.DataFrame | None:
-        """The columns, or `only` some and one beyond the last. None if a row is too long."""
+        """The columns, or `only` some, and one beyond the last. None if a row is too long."""
         plain = set(only or marks).intersection(marks) - self._not_plain
         # With a decimal comma Polars would still take the point of 1.234 for a decimal one.
         mark = "." if self._sep == "," or b"." in chunk else ","
@@ -72,9 +71,10 @@ class Parser:
             types = {at: dtype for at, dtype in types.items() if at not in spelled}
         spaced = self._sep in " \t"
         chosen = {*only, self._beyond, *[self._last] * spaced} if only and types else ()
-        cells = self._scan(chunk, types, mark, chosen, lenient=False)
+        dialect = {"decimal_comma": mark == ",", "quote_char": '"' if quoted else None}
+        cells = self._scan(chunk, types, chosen, **dialect)
         if strays := cells is None:
-            cells = self._scan(chunk, types, mark, chosen, lenient=True)
+            cells = self._scan(chunk, types, chosen, **dialect, ignore_errors=True)
         if cells is None:
             return None
         gaps = cells.null_count().row(0, named=True)
@@ -82,21 +82,21 @@ class Parser:
         # Only a column of numbers with no gap shows that no row is empty, ruled or a header.
         if gapped and (strays or len(gapped) == len(types)):
             self._not_plain |= gapped
-            return self._cells(chunk, marks, only)
+            return self._cells(chunk, quoted, marks, only)
         # Polars notices a row that is too long only if it parses every column.
         if cells.width <= self._layout.width and (
             _count(chunk, self._sep) > cells.height * (self._layout.width - 1)
             or (spaced and cells[self._last].has_nulls())
         ):
             self._may_skip = False
-            return self._cells(chunk, marks, set())
+            return self._cells(chunk, quoted, marks, set())
         blank = [at for at in gapped if gaps[at] == cells.height]
         return cells.cast(dict.fromkeys(blank, pl.String)) if blank else cells
 
     def _scan(
-        self, chunk: bytes, types: dict[str, Any], mark: str, chosen: Collection[str], lenient: bool
+        self, chunk: bytes, types: dict[str, Any], chosen: Collection[str], **options: Any
     ) -> pl.DataFrame | None:
-        """None if a row is too long or, unless `lenient`, a cell is not of its column's type."""
+        """The `chosen` columns, or all. None if Polars finds a row too long or a cell unfit."""
         schema = {str(at): pl.String for at in range(self._layout.width + 1)} | types
         guarded = chunk.startswith(b"x")  # Polars would unpack bytes that start as zlib's do
         try:
@@ -108,10 +108,9 @@ class Parser:
                 schema=schema,
                 infer_schema=False,
                 null_values=dict.fromkeys(types, "NA") if types and b"N" in chunk else None,
-                decimal_comma=mark == ",",
-                ignore_errors=lenient,
                 truncate_ragged_lines=False,
                 missing_columns="insert",
+                **options,
             )
             return (
                 cells.select(at for at in schema if at in chosen) if chosen else cells
