@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -102,20 +101,9 @@ def gls(
     rows = _prepare(request, formula, as_source(data), asked)
     reml = method == "REML"
     with rows.between_passes():
-        if asked.needs_every_row:
-            ordinary, counts, measured = least_squares_beside(rows, RowPositions.measure)
-            start = _decorrelation(asked, RowPositions.of(rows, counts, measured), v, errors)
-        else:
-            ordinary, counts = least_squares(rows)
-            start = Decorrelation(Independent(), Spans({}))
-        estimate = partial(_estimate, asked, rows, ordinary, counts.used, reml=reml)
-        try:
-            structure, found = estimate(start)
-        except NegativeAtLimit as limit:
-            structure, found = estimate(start := Decorrelation(limit.instead, start.spans))
+        structure, found, decorrelation = _search(asked, rows, v, errors, reml=reml)
         wanted = df == "satterthwaite" and errors.kind == "classical"
         curvature = found.curvature() if wanted else None
-    decorrelation = replace(start, u=found.u)
     if found.scaling:
         whitened, log_det = rows.transformed(found.scaling, decorrelation), found.scaling.log_det()
     else:  # what the blocks share is already that of these columns
@@ -143,10 +131,10 @@ def gls(
         dependence=dependence,
         structure=structure,
         reml=reml,
-        diagonal=start.correlation.diagonal,
+        diagonal=decorrelation.correlation.diagonal,
         given=v,
         warnings=_warnings(found),
-        notes=[*start.correlation.notes(found.u), *_sandwich_notes(structure, errors)],
+        notes=[*decorrelation.correlation.notes(found.u), *_sandwich_notes(structure, errors)],
         **own,
     )
 
@@ -161,6 +149,26 @@ def _prepare(request: Request, formula: str | Formula, source: Source, asked: St
         purpose = "A fit with correlated errors" if asked.correlation else "A power of the mean"
         source.require_memory(purpose)
     return request.rows(formula, source, [*group, *as_names(asked.variance)], as_names(asked.time))
+
+
+def _search(
+    asked: Structure, rows: Rows, v: Array | None, errors: CovarianceSpec, *, reml: bool
+) -> tuple[Structure, StructureEstimate, Decorrelation]:
+    """The structure at the likelihood's maximum, and the transform that undoes its correlation."""
+    start = Decorrelation(Independent(), Spans({}))
+    if asked.needs_every_row:
+        ordinary, counts, measured = least_squares_beside(rows, RowPositions.measure)
+        start = _decorrelation(asked, RowPositions.of(rows, counts, measured), v, errors)
+    elif asked.variance:
+        ordinary, counts = least_squares(rows)
+    else:
+        return asked, StructureEstimate(), start
+    try:
+        structure, found = _estimate(asked, rows, ordinary, counts.used, start, reml=reml)
+    except NegativeAtLimit as limit:
+        start = Decorrelation(limit.instead, start.spans)
+        structure, found = _estimate(asked, rows, ordinary, counts.used, start, reml=reml)
+    return structure, found, replace(start, u=found.u)
 
 
 def _decorrelation(
@@ -196,7 +204,7 @@ def _correlation(asked: Structure, positions: RowPositions, v: Array | None) -> 
 def _estimate(
     asked: Structure, rows: Rows, ordinary: Solution, n: int, start: Decorrelation, *, reml: bool
 ) -> tuple[Structure, StructureEstimate]:
-    """The structure at the likelihood's maximum, given the n rows' `ordinary` least squares."""
+    """The search under one kind of correlation, from the n rows' `ordinary` least squares."""
     if start.correlation.range is None and asked.power is None and asked.variance is None:
         return asked._replace(rho=start.correlation.rho(0)), StructureEstimate()
     if asked.variance:
