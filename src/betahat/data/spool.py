@@ -30,7 +30,7 @@ class Spool:
         try:
             with self._lock:
                 start = self._file.seek(0, os.SEEK_END)
-                piece.write_ipc(self._file)
+                piece.rechunk().write_ipc_stream(self._file)  # `write_ipc` starts a whole query
                 return partial(self._fetch, start, self._file.seek(0, os.SEEK_END) - start)
         except (OSError, pl.exceptions.ComputeError):
             return None
@@ -39,7 +39,7 @@ class Spool:
         with self._lock:
             self._file.seek(start)
             content = self._file.read(size)
-        return pl.read_ipc(content)
+        return pl.read_ipc_stream(content)
 
 
 def keep_in_memory(piece: pl.DataFrame) -> Callable[[], pl.DataFrame]:

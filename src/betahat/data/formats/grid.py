@@ -148,7 +148,7 @@ class Grid(DataFile):
 
     def _without_dividers(self, piece: pl.DataFrame) -> pl.DataFrame:
         """The piece less any row that repeats the names or is ruled, as joined files have."""
-        if any(each != pl.String for each in piece.drop(LINE).dtypes):  # every row has a number
+        if piece.dtypes.count(pl.String()) < piece.width - 1:  # every row has a number
             return piece
         numeric = set(self._layout.numeric)
         if not (names := {str(at): n for n, at in self._layout.columns.items() if at in numeric}):

@@ -55,7 +55,8 @@ class Parser:
         if cells is None or cells[self._beyond].count() or self._may_have_slipped(cells):
             return None
         lines = _row_lines(chunk, cells.height) if quoted else np.arange(cells.height + 1)
-        return cells.drop(self._beyond), lines
+        cells.drop_in_place(self._beyond)
+        return cells, lines
 
     def _cells(
         self, chunk: bytes, quoted: bool, marks: Mapping[str, str | None], only: set[str]
@@ -77,7 +78,7 @@ class Parser:
             cells = self._scan(chunk, types, chosen, **dialect, ignore_errors=True)
         if cells is None:
             return None
-        gaps = cells.null_count().row(0, named=True)
+        gaps = {column.name: column.null_count() for column in cells}
         gapped = {at for at in types if gaps[at]}
         # Only a column of numbers with no gap shows that no row is empty, ruled or a header.
         if gapped and (strays or len(gapped) == len(types)):
