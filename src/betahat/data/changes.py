@@ -89,12 +89,18 @@ class Borrowed:
         values = np.ascontiguousarray(self._values[start:stop])
         return values, self._check(start, values, call)
 
+    def is_ready(self, block_size: int, call: object) -> bool:
+        """Whether `expect` has nothing to do."""
+        if not self._whole:
+            return block_size in self._block_sizes
+        return call is not None and any(seen is call for seen, _ in self._checked.values())
+
     def expect(self, block_size: int, call: object = None) -> None:
-        """Before any blocks are read. Those of a new size have no checksums, so check the old."""
+        """Before a pass. Blocks of a new size have no checksums, so the old ones are checked."""
         if self._whole:
             self._finite = self._check(0, self._values[:], call)
-        elif block_size not in self._block_sizes:
-            for start, stop in list(self._checksums) if self._block_sizes else ():
+        else:
+            for start, stop in list(self._checksums):
                 self.read(start, stop, call)
             self._block_sizes.add(block_size)
 

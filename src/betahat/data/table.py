@@ -177,8 +177,8 @@ class Table(Source):
         if self.borrowed:
             call = current_call()
             columns = [each for each in self._columns.values() if isinstance(each, Borrowed)]
-            for _ in thread_map(lambda column: column.expect(block_size, call), columns):
-                pass
+            if due := [each for each in columns if not each.is_ready(block_size, call)]:
+                list(thread_map(lambda column: column.expect(block_size, call), due))
 
     def map(self, function: Callable[[Block], T], size: int) -> Iterator[T]:
         check_not_forked()

@@ -9,18 +9,30 @@ import numpy as np
 from betahat.arrays import Array
 
 _RUN, _FEWEST_RUNS = 512, 16
-_MOST_COLUMNS = 32
+_MOST_COLUMNS, _TILE = 32, 4
 _WITH_SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 def gram(columns: Array) -> Array:
     """AAᵀ for the rows of A."""
     k, n = columns.shape
-    if n >= _RUN * _FEWEST_RUNS and 1 < k <= _MOST_COLUMNS and _has_small_kernels():
+    narrow = n >= _RUN * _FEWEST_RUNS and 1 < k <= _MOST_COLUMNS
+    if narrow and _has_small_kernels():
         return _by_runs(columns)
     columns = np.ascontiguousarray(columns)  # or `dot` would copy a slice twice
     # `@` keeps the GIL when its result is small, however long the sums. `np.dot` never does.
-    return np.dot(columns, columns.T)
+    return _by_tiles(columns) if narrow else np.dot(columns, columns.T)
+
+
+def _by_tiles(columns: Array) -> Array:
+    """syrk is slow on columns that do not fill its tiles, so those take a product each."""
+    k = len(columns)
+    tiled = k - k % _TILE if k >= 2 * _TILE else 0
+    cross = np.empty((k, k))
+    cross[:tiled, :tiled] = np.dot(columns[:tiled], columns[:tiled].T)
+    for j in range(tiled, k):
+        cross[j, : j + 1] = cross[: j + 1, j] = np.dot(columns[: j + 1], columns[j])
+    return cross
 
 
 def _by_runs(columns: Array) -> Array:
