@@ -21,12 +21,11 @@ from betahat.data.parallel import ahead
 from betahat.errors import BetahatError
 from betahat.notes import option
 
-PIECE_BYTES = 2**22
+PIECE_BYTES = 2**23
 _LONG_BYTES = 2**24  # a shorter file has all its columns parsed
 _COMPRESSION_RATIO = 5
 _TEXT_CELL_BYTES = 32  # with the copies that are made on the way to codes
 _GUESSED_ROWS = 20
-_MANY_COLUMNS = 32
 
 
 class Delimited(Grid):
@@ -61,10 +60,8 @@ class Delimited(Grid):
         stored = os.path.getsize(location) * (_COMPRESSION_RATIO if packing else 1)
         self._skips_columns = stored > _LONG_BYTES
         self.size = int(stored * max(per_byte, 1))
-        # Each column of a piece has a fixed cost, so a wide table has longer pieces. Short cells
-        # take many times their text in memory, which is kept to twice the usual piece.
-        longest = 2 if layout.width > _MANY_COLUMNS else 1
-        self._piece_bytes = int(PIECE_BYTES * min(longest, 2 / max(per_byte, 1)))
+        # Short cells take many times their text in memory, so their pieces are shorter.
+        self._piece_bytes = int(PIECE_BYTES / max(per_byte, 1))
         if spare := layout.width - len(layout.columns):
             # Most such files only end every line with separators, which is quick to confirm.
             ending, chunks = (sep * spare + "\n").encode(), self._text.chunks(1, PIECE_BYTES)
