@@ -1,7 +1,5 @@
 """Default intervals that are widened where the customary sandwiches fall short."""
 
-from contextlib import suppress
-
 import numpy as np
 import polars as pl
 import pytest
@@ -111,9 +109,7 @@ def test_a_variance_that_rests_on_one_period_is_undefined():
 def test_gls_near_its_least_correlation_keeps_one_degree_of_freedom():
     g, fewest = np.repeat(np.arange(5), [3, 40, 8, 20, 5]), []
     for y in np.random.default_rng(0).normal(size=(20, len(g))):
-        with suppress(bh.BetahatError):  # the correlation reached that limit
-            fit = bh.gls(
-                "y ~ t", {"g": g, "t": g < 2, "y": y}, correlation="exchangeable", group="g"
-            )
-            fewest.append(fit.coefficients.df.min())
+        data = {"g": g, "t": g < 2, "y": y}
+        fit = bh.gls("y ~ t", data, correlation="exchangeable", group="g")
+        fewest.append(np.min(fit.coefficients.df))
     assert min(fewest) == 1

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,9 @@ from betahat.arrays import Array
 from betahat.data.block import Block, Labels
 from betahat.data.columns import IN_PLACE, Deferred
 from betahat.errors import BetahatError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Unused columns are remembered whole up to this many cells, and beyond it by a sample of rows.
 _MOST_REMEMBERED, _SAMPLED_ROWS = 2**20, 1024
@@ -57,6 +60,17 @@ def one_call() -> Iterator[None]:
         yield
     finally:
         _CALL.reset(token)
+
+
+def in_one_call(function: Callable[P, T]) -> Callable[P, T]:
+    """The function, run within `one_call`."""
+
+    @wraps(function)
+    def within(*args: P.args, **kwargs: P.kwargs) -> T:
+        with one_call():
+            return function(*args, **kwargs)
+
+    return within
 
 
 def current_call() -> object | None:

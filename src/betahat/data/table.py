@@ -18,7 +18,7 @@ from betahat.data.changes import Borrowed, Snapshot, current_call
 from betahat.data.columns import to_column, to_series
 from betahat.data.file import Labelling
 from betahat.data.metadata import NO_METADATA, Metadata, metadata_of, stored_index
-from betahat.data.parallel import check_not_forked, single_threaded_blas, thread_map
+from betahat.data.parallel import check_not_forked, single_threaded_blas, thread_count, thread_map
 from betahat.data.source import Source
 from betahat.errors import BetahatError
 
@@ -174,11 +174,17 @@ class Table(Source):
         return self.block(0, size, current_call())
 
     def _expect(self, block_size: int) -> None:
-        if self.borrowed:
-            call = current_call()
-            columns = [each for each in self._columns.values() if isinstance(each, Borrowed)]
-            if due := [each for each in columns if not each.is_ready(block_size, call)]:
-                list(thread_map(lambda column: column.expect(block_size, call), due))
+        if not self.borrowed:
+            return
+        call, threads = current_call(), thread_count()
+        columns = [each for each in self._columns.values() if isinstance(each, Borrowed)]
+        due = [each for each in columns if not each.is_ready(block_size, call)]
+
+        def check(first: int) -> None:
+            for column in due[first::threads]:
+                column.expect(block_size, call)
+
+        list(thread_map(check, range(min(threads, len(due)))))
 
     def map(self, function: Callable[[Block], T], size: int) -> Iterator[T]:
         check_not_forked()

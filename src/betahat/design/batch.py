@@ -138,8 +138,20 @@ class Batch(NamedTuple):
 
 
 def make_batch(block: Block, frame_spec: FrameSpec, design: Design, shift: Array | None) -> Batch:
+    return with_columns(bare_batch(block, frame_spec, design), frame_spec, design, shift)
+
+
+def bare_batch(block: Block, frame_spec: FrameSpec, design: Design) -> Batch:
+    """A block's used rows, in a matrix of no columns."""
     block = with_codes(block, design.kinds, design.learned)
     frame = frame_spec.frame(block)
+    n = block.size if frame.used is None else len(frame.used)
+    return Batch(Matrix(np.empty((0, n))), frame, block)
+
+
+def with_columns(batch: Batch, frame_spec: FrameSpec, design: Design, shift: Array | None) -> Batch:
+    """The rows of the batch's frame, with their [X y]."""
+    frame, block = batch.frame, batch.block
     values = variable_values(design, frame, block)
     y = response_of(frame, frame_spec)
     # Rows that are to be zeroed may hold anything.

@@ -15,14 +15,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
-from betahat.data.block import Block, is_missing
+from betahat.data.block import is_missing
 from betahat.data.levels import Levels, Tally
 from betahat.data.parallel import add
 from betahat.design.batch import Batch
 from betahat.design.frame import RowCounts
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, check_count, check_fraction
-from betahat.formula.categorical import with_codes
 from betahat.linalg.groups import group_order
 from betahat.linalg.matrix import CrossProducts, Matrix
 from betahat.notes import option
@@ -251,25 +250,11 @@ def make_split(
     return split
 
 
-def _map_without_x(rows: Rows, function: Callable[[Batch], T]) -> Iterator[T]:
-    """`rows.map`, for a function that reads no column of X. It spares building them."""
-    if rows.only:
-        return rows.map(function)
-
-    def of(block: Block) -> T:
-        block = with_codes(block, rows.design.kinds, rows.design.learned)
-        frame = rows.frame_spec.frame(block)
-        n = block.size if frame.used is None else len(frame.used)
-        return function(Batch(Matrix(np.empty((0, n))), frame, block))
-
-    return rows.source.map(of, rows.size)
-
-
 def _count_rows(rows: Rows, n: int | None) -> tuple[int, dict[int, int] | None]:
     """The used rows in all and, unless that is every row, before each block."""
     if n is not None and n == rows.source.height:
         return n, None
-    blocks = _map_without_x(rows, lambda b: (b.block.start, b.block.size, b.frame.row_counts))
+    blocks = rows.without_x().map(lambda b: (b.block.start, b.block.size, b.frame.row_counts))
     starts, sizes, counts = zip(*blocks, strict=True)
     functools.reduce(add, counts).check_some_used()
     *before, used = itertools.accumulate((row_counts.used for row_counts in counts), initial=0)
@@ -298,7 +283,7 @@ def with_levels(rows: Rows, column: str) -> Rows:
             )
         return Tally.of(values)
 
-    found = functools.reduce(add, _map_without_x(rows, tally))
+    found = rows.without_x().reduce(tally)
     levels = found.levels(column, rows.source.kinds[column])
     return replace(rows, groups={**rows.groups, column: levels})
 

@@ -97,6 +97,13 @@ class Frame(NamedTuple):
     copies: Array | None = None
     dropped: Indices | None = None
 
+    def take(self, rows: Indices) -> Frame:
+        """Some of the used rows."""
+        values = {code: _take(value, rows) for code, value in self.values.items()}
+        weights, copies = (None if x is None else x[rows] for x in (self.weights, self.copies))
+        used = rows if self.used is None else self.used[rows]
+        return Frame(used, values, weights, RowCounts(len(rows)), copies)
+
 
 class FrameSpec(NamedTuple):
     """What a model reads from each row. A row that lacks any of it is dropped.

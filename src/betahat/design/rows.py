@@ -17,7 +17,7 @@ from betahat.data.changes import one_call
 from betahat.data.levels import Levels
 from betahat.data.parallel import add, single_threaded_blas
 from betahat.data.source import PILOT_ROWS, Source, block_size
-from betahat.design.batch import Batch, Transform, make_batch, response_of
+from betahat.design.batch import Batch, Transform, bare_batch, make_batch, response_of, with_columns
 from betahat.design.binomial import trials
 from betahat.design.frame import FrameSpec
 from betahat.design.repeated import Repeated
@@ -51,6 +51,7 @@ class Rows:
         cached: The batch itself, when there is just one and nothing can change it.
         transforms: What whitens each batch, after its weights.
         recode: What is done to each block before anything is computed from it.
+        bare: Whether a batch's matrix may be left empty. See `without_x`.
         derived: For rows in other columns, the original rows and how a batch is made from theirs.
     """
 
@@ -63,6 +64,7 @@ class Rows:
     cached: CachedBatch | None = None
     transforms: tuple[Transform, ...] = ()
     recode: Callable[[Block], Block] | None = None
+    bare: bool = False
     derived: tuple[Rows, Callable[[Batch], Batch]] | None = None
 
     @property
@@ -76,7 +78,14 @@ class Rows:
     def batch(self, block: Block) -> Batch:
         """The used rows of any block, with the model's columns."""
         block = self.recode(block) if self.recode else block
+        if self.bare:
+            return bare_batch(block, self.frame_spec, self.design)
         return make_batch(block, self.frame_spec, self.design, self.shift.by)
+
+    def some_of(self, batch: Batch, places: Indices) -> Batch:
+        """Some of a batch's rows, with the model's columns even if the batch is without them."""
+        some = batch._replace(frame=batch.frame.take(places))
+        return with_columns(some, self.frame_spec, self.design, self.shift.by)
 
     def _apply(self, function: Callable[[Batch], T], block: Block) -> T:
         return function(self.batch(block))
@@ -116,6 +125,10 @@ class Rows:
         narrow = self.only is None and len(self.design.names) <= _NARROW
         with one_call(), single_threaded_blas() if narrow else contextlib.nullcontext():
             yield
+
+    def without_x(self) -> Rows:
+        """These rows for a pass that does not read [X y], which is then not built."""
+        return replace(self, bare=True)
 
     def zero_filled(self) -> Rows:
         """These rows for a pass that only sums products of [X y], to which zeros add nothing.

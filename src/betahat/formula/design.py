@@ -155,20 +155,19 @@ class Design:
 
     def matrix(self, values: Mapping[str, Any], y: Array, shift: Array | None = None) -> Matrix:
         """A block of [X y] less `shift`, from each variable's numbers or level codes."""
-        dense = np.empty((self.dense_width, len(y)))
-        by = [0.0] * len(dense) if shift is None else shift[self.dense_at].tolist()
-        place = int(self.formula.intercept)
-        dense[:place] = 1
-        for term in self._dense:
-            if len(term.variables) == 1 and term.variables[0].code not in self.levels:
-                columns = values[term.variables[0].code]
-            else:
-                columns = reduce(_interact, self._factors_of(term, values))
-            for column in (columns,) if columns.ndim == 1 else columns:
-                np.subtract(column, by[place], out=dense[place])
-                place += 1
-        np.subtract(y, by[place], out=dense[place])
+        columns = [self._dense_columns(term, values).ravel() for term in self._dense]
+        dense, first = np.empty((self.dense_width, len(y))), int(self.formula.intercept)
+        dense[:first] = 1
+        # One call for all the columns, since each call hands the GIL to another thread and back.
+        np.concatenate([*columns, y], out=dense[first:].reshape(-1))
+        if shift is not None:
+            dense[first:] -= shift[self.dense_at][first:, None]
         return Matrix(dense, self.dense_at, self._coded(values, len(y)) if self._sparse else None)
+
+    def _dense_columns(self, term: CodedTerm, values: Mapping[str, Any]) -> Any:
+        if len(term.variables) == 1 and term.variables[0].code not in self.levels:
+            return values[term.variables[0].code]
+        return reduce(_interact, self._factors_of(term, values))
 
     def _factors_of(self, term: CodedTerm, values: Mapping[str, Any]) -> list[Any]:
         """Each variable's own columns, whose products are the term's."""

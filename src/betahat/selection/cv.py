@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, overload
 
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.selection.ranking import Ranking, rank
 from betahat.selection.validation import (
     FitOrSearch,
@@ -21,7 +21,8 @@ from betahat.selection.validation import (
 def cv(fit: FitOrSearch, **options: Any) -> Validation: ...
 @overload
 def cv(fit: Sequence[FitOrSearch], **options: Any) -> Ranking: ...
-def cv(  # type: ignore[misc]
+@in_one_call  # type: ignore[misc]
+def cv(
     fit: FitOrSearch | Sequence[FitOrSearch],
     *,
     folds: int | str = 10,
@@ -48,10 +49,10 @@ def cv(  # type: ignore[misc]
     if isinstance(fit, (list, tuple, dict)):
         return rank(fit, by="cv", folds=folds, repeats=repeats, group=group, scale=scale, seed=seed)
     model = as_model(fit, "`cv`")
-    with one_call():
-        return validate(model, common_folds([model], folds, repeats, group, seed)[0], scale)
+    return validate(model, common_folds([model], folds, repeats, group, seed)[0], scale)
 
 
+@in_one_call
 def holdout(
     fit: FitOrSearch,
     *,
@@ -69,5 +70,4 @@ def holdout(
         scale: For a transformed response, "model" or "response". A `glm` has only the second.
         seed: The seed of the split, which is drawn by the rows' positions or by group.
     """
-    with one_call():
-        return validate(fit, split(as_model(fit, "`holdout`"), train, group, seed), scale)
+    return validate(fit, split(as_model(fit, "`holdout`"), train, group, seed), scale)

@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.data.block import Labels
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.data.source import as_names
 from betahat.errors import BetahatError, check_choice
 from betahat.fit.capabilities import require
@@ -51,6 +51,7 @@ class Ranking(Titled):
     best: Fit = field(repr=False)
 
 
+@in_one_call
 def rank(
     *fits: FitOrSearch | Sequence[FitOrSearch] | Mapping[str, FitOrSearch],
     by: str = "aic",
@@ -93,12 +94,11 @@ def rank(
     elif folds is not None:
         alike = len({fit.weights for fit in fitted}) == 1
         by_deviance = _deviances_compare(fitted)
-        with one_call():
-            dealt = common_folds(models, folds, repeats, group, seed)
-            results = [
-                validate(*pair, scale, weighted=alike, by_mse=not by_deviance)
-                for pair in zip(models, dealt, strict=True)
-            ]
+        dealt = common_folds(models, folds, repeats, group, seed)
+        results = [
+            validate(*pair, scale, weighted=alike, by_mse=not by_deviance)
+            for pair in zip(models, dealt, strict=True)
+        ]
         columns["cv_mse"] = [result.mse for result in results]
         if by_deviance:
             columns["cv_deviance"] = [result.deviance for result in results]

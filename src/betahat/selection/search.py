@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.data.source import as_names
 from betahat.data.write import PathLike
@@ -174,7 +174,7 @@ class Search:
         too_large = ranks - self.scope.intercept > (np.inf if most is None else most)
         return int(np.lexsort([ranks, badness(self.criterion, values, ranks), too_large])[0])
 
-    @one_call()
+    @in_one_call
     def run(self, rows: Rows) -> SearchRun:
         """Search some or all of its rows."""
         estimation = rows

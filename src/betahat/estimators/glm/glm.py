@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.design.batch import Batch
 from betahat.design.binomial import trials
@@ -46,6 +47,7 @@ _METHODS = {
 }
 
 
+@in_one_call
 def glm(
     formula: str | Formula,
     data: Data,
@@ -198,7 +200,7 @@ def _null_deviance_and_loglik(
             null = model.deviance(each, model.link.moments(eta + each.offset))
         return null, saturated_loglik(rows, model.family, batch)
 
-    null_deviance, saturated = rows.reduce(measure)
+    null_deviance, saturated = rows.without_x().reduce(measure)
     if design.anchor and design.formula.offsets:
         null_deviance = _intercept_only(rows, model)
     elif not (design.anchor or design.formula.offsets):
@@ -214,7 +216,7 @@ def _intercept_only(rows: Rows, model: Model) -> float:
     """The least deviance with an intercept and the offsets; NaN if there is no least."""
 
     def passes(measure: Callable[[Observations], Any]) -> Any:
-        return passes_over(rows)(
+        return passes_over(rows.without_x())(
             lambda each: measure(each._replace(matrix=Matrix(np.ones((2, len(each.y))))))
         )
 

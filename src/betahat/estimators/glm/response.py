@@ -40,14 +40,16 @@ def scan_response(rows: Rows, family: Family) -> ResponseSummary:
     formula, share = rows.design.formula, _share(rows)
 
     def measure(batch: Batch) -> tuple[Any, ...]:
-        found = observations(formula, batch)
         check_response(family, rows, batch)
         # Steps of the golden ratio spread evenly, and follow no period that the rows may have.
         chosen = (np.arange(round(batch.n * share)) * _GOLDEN % 1 * batch.n).astype(np.intp)
-        sample = Gathered([found.take(np.sort(chosen))] if share else [])
-        return batch.frame.row_counts, batch.weights.sum(), batch.weights @ found.y, sample
+        sample = Gathered(
+            [observations(formula, rows.some_of(batch, np.sort(chosen)))] if share else []
+        )
+        weights = batch.weights
+        return batch.frame.row_counts, weights.sum(), np.dot(weights, rows.response(batch)), sample
 
-    counts, weight, total, parts = rows.reduce(measure)
+    counts, weight, total, parts = rows.without_x().reduce(measure)
     counts.check_some_used()
     return ResponseSummary(
         counts, float(weight), float(total / weight), joined(parts) if parts else None

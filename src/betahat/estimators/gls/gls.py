@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from betahat.arrays import Array
 from betahat.covariance.spec import SERIAL, CovarianceSpec
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
 from betahat.design.least_squares import least_squares, least_squares_beside
@@ -36,6 +37,7 @@ from betahat.notes import Note, option
 from betahat.wording import listing
 
 
+@in_one_call
 def gls(
     formula: str | Formula,
     data: Data,

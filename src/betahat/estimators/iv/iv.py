@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from betahat.arrays import Array
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source, as_names
 from betahat.design.demeaning import within_least_squares
@@ -27,6 +27,7 @@ from betahat.linalg.factor import refactor
 from betahat.linalg.solution import Solution
 
 
+@in_one_call
 def iv(
     formula: str | Formula,
     data: Data,
@@ -76,8 +77,7 @@ def iv(
         formula = expand_on(formula, source, aside)
         if not lags_in([*filter(None, [formula.response]), *formula.variables, *chain(*outer)]):
             errors.check_time_is_used()
-    with one_call():
-        return _fit(request, formula, source, sort_terms(formula, inner, outer))
+    return _fit(request, formula, source, sort_terms(formula, inner, outer))
 
 
 def _fit(request: Request, formula: Formula, source: Source, roles: Roles) -> IVFit:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from betahat.covariance.spec import Dependence
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data, as_source
 from betahat.data.source import Source
 from betahat.design.rows import Rows
@@ -34,6 +35,7 @@ from betahat.notes import Note, option
 _COVARIANCES = {"satterthwaite": satterthwaite, "kenward-roger": kenward_roger}
 
 
+@in_one_call
 def lmm(
     formula: str | Formula,
     data: Data,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.design.demeaning import demeaned, within_least_squares
 from betahat.design.rows import Rows
@@ -16,6 +16,7 @@ from betahat.formula.terms import Formula
 from betahat.notes import Note
 
 
+@in_one_call
 def lm(
     formula: str | Formula,
     data: Data,
@@ -49,9 +50,8 @@ def lm(
         level: The confidence level of the table's intervals.
     """
     request = Request.of(lm, locals())
-    with one_call():
-        rows, effects, notes = informative(request.rows(formula, data, absorbs=True).counted())
-        return fit_rows(request, demeaned(rows, effects), notes)
+    rows, effects, notes = informative(request.rows(formula, data, absorbs=True).counted())
+    return fit_rows(request, demeaned(rows, effects), notes)
 
 
 def fit_rows(request: Request, rows: Rows, notes: Sequence[Note] = ()) -> LeastSquaresFit:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array, frozen
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.design.folds import fold_columns, make_folds
 from betahat.design.prepare import prepare, reading_notes
@@ -80,6 +81,7 @@ def ridge(
     return elastic_net(l1_ratio=0.0, **locals())
 
 
+@in_one_call
 def elastic_net(
     formula: str,
     data: Data,

@@ -11,6 +11,7 @@ import polars as pl
 
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.scores import Scores
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.design.frame import RowCounts
 from betahat.design.least_squares import least_squares
@@ -34,6 +35,7 @@ _ROUNDING = 1e-11
 _NO_SPREAD = "the rows show no spread about the fitted quantile"
 
 
+@in_one_call
 def rq(
     formula: str | Formula,
     data: Data,

@@ -13,6 +13,7 @@ from betahat.covariance.covariance import Covariance
 from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import Scores
 from betahat.covariance.widened import widened
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data
 from betahat.design.batch import Batch, Weighting
 from betahat.design.least_squares import least_squares
@@ -35,6 +36,7 @@ _EXACT = "most rows lie exactly on the fit"
 _COUNTED = "classical, from the rows that count"
 
 
+@in_one_call
 def rlm(
     formula: str | Formula,
     data: Data,

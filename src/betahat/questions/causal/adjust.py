@@ -16,6 +16,7 @@ from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import Scores, least_squares_scores
 from betahat.covariance.spec import CovarianceSpec
 from betahat.covariance.stacked import CORRECTED
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.design.least_squares import least_squares
@@ -125,6 +126,7 @@ class Adjustment(Titled):
             yield self.covariates
 
 
+@in_one_call
 def adjust(
     formula: str,
     data: Data,

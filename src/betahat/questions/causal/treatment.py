@@ -12,7 +12,7 @@ import polars as pl
 
 from betahat.arrays import Array, Indices
 from betahat.covariance.clustered import few_clusters
-from betahat.data.changes import one_call
+from betahat.data.changes import in_one_call
 from betahat.data.opening import Data, as_source
 from betahat.data.source import as_names
 from betahat.design.prepare import reading_notes
@@ -94,6 +94,7 @@ class TreatmentEffect(Titled):
             yield self.balance
 
 
+@in_one_call
 def treatment_effect(
     formula: str,
     data: Data,
@@ -152,19 +153,18 @@ def treatment_effect(
     if len(clusters) > 1:
         raise BetahatError(option("cluster") + " takes one column here. Choose the coarser.")
     source, glm = as_source(data), family_model(family, link)
-    with one_call():
-        arms = read_arms(
-            formula,
-            source,
-            treatment,
-            treated,
-            on_treated,
-            propensity,
-            exact,
-            clusters,
-            subset,
-            glm,
-        )
+    arms = read_arms(
+        formula,
+        source,
+        treatment,
+        treated,
+        on_treated,
+        propensity,
+        exact,
+        clusters,
+        subset,
+        glm,
+    )
     (rows, matrix), modelled = arms.whole, method in ("aipw", "regression")
     for offset in () if modelled else rows.design.formula.offsets:
         raise offset.span.error(
