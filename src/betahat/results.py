@@ -89,6 +89,11 @@ class Titled(Result):
     table: pl.DataFrame
     notes: tuple[Note, ...]
 
+    @property
+    def subheading(self) -> str:
+        """The title's lines after the first."""
+        return self.title.partition("\n")[2]
+
     def sections(self) -> Iterator[Section]:
         yield self.title
         yield self.table

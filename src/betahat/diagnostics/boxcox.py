@@ -52,6 +52,7 @@ class BoxCox(Titled):
     p_unchanged: float
     level: float
     profile: pl.DataFrame = field(repr=False)
+    response: str = field(repr=False)
 
     def sections(self) -> Iterator[Section]:
         yield from super().sections()
@@ -112,6 +113,7 @@ def boxcox(fit: Fit, *, level: float | None = None) -> BoxCox:
         float(special.chdtrc(1, ratios[1])),
         level,
         pl.DataFrame({"power": shown, "loglik": loglik}),
+        fit.design.response,
     )
 
 

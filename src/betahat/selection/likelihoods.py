@@ -10,7 +10,7 @@ import numpy as np
 from betahat.arrays import Array, Indices, Mask
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, CompletelySeparated
-from betahat.fit.submodels import Submodel, SubmodelFitter
+from betahat.estimators.glm.auxiliary import FamilyModel, Submodel
 from betahat.notes import Advice, Note, option
 from betahat.results import f_tail
 from betahat.selection.candidates import Candidate, Scope, Terms
@@ -21,8 +21,8 @@ from betahat.wording import counted, listing
 class LikelihoodSpace(ModelSpace):
     """Separation leaves a model's misfit finite, unless every row is separated."""
 
-    def __init__(self, scope: Scope, rows: Rows, fitter: SubmodelFitter) -> None:
-        self.scope, self._fitter, self._submodels = scope, fitter, fitter.on(rows)
+    def __init__(self, scope: Scope, rows: Rows, family: FamilyModel) -> None:
+        self.scope, self._family, self._submodels = scope, family, family.submodels(rows)
         self.row_counts = self._submodels.row_counts
         self.n = self.row_counts.used
         self._fits: dict[Terms, Submodel] = {}
@@ -67,7 +67,7 @@ class LikelihoodSpace(ModelSpace):
 
     def value(self, criterion: str, models: Iterable[Terms], misfit: Array, rank: Indices) -> Array:
         return information_criterion(
-            criterion, misfit, rank + self._fitter.extra_parameters, self.n
+            criterion, misfit, rank + self._family.extra_parameters, self.n
         )
 
     def tests(
@@ -75,7 +75,7 @@ class LikelihoodSpace(ModelSpace):
     ) -> tuple[Array, Array]:
         """Likelihood-ratio χ² for each move or, where the dispersion is estimated, F."""
         df, own = np.abs(rank - model.rank), self._fits[model.terms]
-        if self._fitter.known_dispersion:
+        if self._family.known_dispersion:
             statistic = np.abs(misfit - model.misfit) * (df > 0)
             return statistic, f_tail(statistic / np.maximum(df, 1), np.maximum(df, 1), math.inf)
         others = [self._fits.get(model.terms ^ {term}, own) for term in terms.tolist()]
@@ -98,7 +98,7 @@ class LikelihoodSpace(ModelSpace):
                 option("criterion", criterion) + " is for least squares. " + use_cv_or("aic")
             )
         if criterion not in ("cv", "p") and not self._has_likelihood:
-            cause = self._fitter.without_likelihood
+            cause = self._family.without_likelihood
             raise BetahatError(
                 f"{criterion.upper()} needs a likelihood, and {cause} has none. Use "
                 + option("criterion", "cv")

@@ -21,14 +21,13 @@ from betahat.design.rows import Rows
 from betahat.design.weights import refuse_sampling
 from betahat.display import Section
 from betahat.errors import BetahatError, check_count, check_fraction, warn
-from betahat.estimators.glm.fit import GLMFit
+from betahat.estimators.glm.auxiliary import FamilyModel, family_model
 from betahat.estimators.glm.glm import glm
 from betahat.estimators.ols.lm import lm
 from betahat.fit.fit import Fit
 from betahat.fit.notes import SEARCHED
 from betahat.fit.predict import Prediction
 from betahat.fit.request import Request
-from betahat.fit.submodels import SubmodelFitter
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.shift import Shift
 from betahat.notes import Note, option
@@ -88,7 +87,7 @@ class Search:
         split: The share of the rows to search on, if the others are for estimation.
         folds: The folds of criterion="cv".
         units: The columns whose groups stay whole in both.
-        submodels: How each model is fitted; None if the rows' factor gives them all.
+        family: How each model is fitted; None if the rows' factor gives them all.
         estimator, options: What fits the chosen model.
     """
 
@@ -100,7 +99,7 @@ class Search:
     folds: int | str
     units: tuple[str, ...]
     seed: int
-    submodels: SubmodelFitter | None
+    family: FamilyModel | None
     estimator: Callable[..., Fit]
     options: Mapping[str, Any]
 
@@ -114,8 +113,8 @@ class Search:
         )
         options = {name: arguments[name] for name in _FIT_OPTIONS}
         options["group"] = group if options["time"] else None
-        submodels = GLMFit.submodels(arguments["family"], arguments["link"])
-        estimator, options = (glm, {**options, **submodels.options}) if submodels else (lm, options)
+        family = family_model(arguments["family"], arguments["link"])
+        estimator, options = (glm, {**options, **family.options}) if family else (lm, options)
         request = Request.of(estimator, options)
         if criterion not in ("cv", "adj_r2", "p"):
             remedy = "Use " + option("criterion", "cv") + "."
@@ -128,7 +127,7 @@ class Search:
             arguments["data"],
             fold_columns(folds, group),
             most_columns=most_columns,
-            distribution=submodels and submodels.distribution,
+            distribution=family and family.distribution,
         )
         if not rows.design.formula.intercept and rows.design.anchor:
             # The shift rests on a factor's indicators, which a model may lack.
@@ -142,22 +141,22 @@ class Search:
             folds=folds,
             units=as_names(group or options["cluster"]),
             seed=check_count("seed", arguments["seed"], 0),
-            submodels=submodels,
+            family=family,
             estimator=estimator,
             options=options,
         )
 
     def space(self, rows: Rows) -> tuple[ModelSpace, RowCounts]:
         """Its models on some or all of its rows."""
-        if self.submodels:
-            space = LikelihoodSpace(self.scope, rows, self.submodels)
+        if self.family:
+            space = LikelihoodSpace(self.scope, rows, self.family)
             return space, space.row_counts
         reduced, row_counts = reduce_rows(rows)
         return LeastSquaresSpace(self.scope, reduced, row_counts.log_weights), row_counts
 
     def each_space(self, folds: Folds, function: Callable[[ModelSpace], T]) -> dict[Turn, T]:
         """A function of its models on each turn's training rows."""
-        if self.submodels:
+        if self.family:
             return each_turn(
                 folds, lambda turn: function(self.space(training_rows(folds, *turn, "training"))[0])
             )
@@ -207,8 +206,8 @@ class Search:
             return np.array([best[found[place]] for place in nearest])
 
         name, measure = "cv_mse", Measure()
-        if self.submodels:
-            name, measure = "cv_deviance", Measure(self.submodels.link, loss=self.submodels.loss)
+        if self.family:
+            name, measure = "cv_deviance", Measure(self.family.link, loss=self.family.loss)
         losses = held_out_losses(FoldFits(folds, self.each_space(folds, thetas)), measure)
         mean = losses.loss.sum((0, 1)) / losses.weight.sum((0, 1))
         return {name: mean, "cv_std_error": folds.std_error(losses.loss, losses.weight)}

@@ -1,6 +1,6 @@
-"""A generalised linear model as a step in another estimator, on rows that it already has.
+"""A generalised linear model as a step in a search or another estimator, on rows that it has.
 
-Such an estimator needs no covariance, notes or table, and may have no formula to give `glm`.
+Such a step needs no covariance, notes or table, and may have no formula to give `glm`.
 `family_model` is the only way in, and nothing that it gives shows how the model is fitted.
 """
 
@@ -20,9 +20,12 @@ from betahat.estimators.glm.model import Model, Observations, observations
 from betahat.estimators.glm.newton import Problem
 from betahat.estimators.glm.response import scan_response
 from betahat.estimators.glm.solve import Maximum, solve
+from betahat.estimators.glm.submodels import Submodel, Submodels
 from betahat.fit.links import generalized_link
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
+
+__all__ = ["FamilyFit", "FamilyModel", "Predictions", "Submodel", "family_model"]
 
 # A long table's fit starts from a sample with this many rows a column, and no fewer in all.
 _SAMPLE_ROWS_A_COLUMN, _SAMPLE_ROWS = 200, 20_000
@@ -83,18 +86,31 @@ class FamilyModel:
         distribution: The family, as `prepare` takes it.
         mean_name: What the mean is called, such as "risk".
         edge: −1 and 1 for the least and the greatest possible response, and otherwise 0.
+        options: Those that ask `glm` for the same model.
+        loss: As `Refit.loss`. A negative binomial's is Poisson's, since θ varies by model.
+        extra_parameters: What the information criteria count besides the coefficients.
+        without_likelihood: What has no likelihood, where a `loglik` is NaN.
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self.mean_name = model, model.mean_name
-        self.distribution, self.edge = model.family.distribution, model.family.edge
+        self._model, (family, self.link) = model, model
+        self.distribution, self.mean_name = family.distribution, model.mean_name
+        self.edge, self.loss = family.edge, model.unit_deviance
+        self.options = {"family": family.name, "link": self.link.function}
+        self.known_dispersion = family.known_dispersion
+        self.extra_parameters = family.extra_parameters
+        self.without_likelihood = family.without_likelihood
 
     def __str__(self) -> str:
-        return f"{self._model.family.name}, {self._model.link.function} link"
+        return f"{self._model.family.name}, {self.link.function} link"
 
     def check(self, rows: Rows) -> None:
         """Refuse a response that the family does not allow. It takes a pass."""
         scan_response(rows, self._model.family)
+
+    def submodels(self, rows: Rows) -> Submodels:
+        """For many fits to some of the rows' columns. It takes a pass."""
+        return Submodels(rows, self._model)
 
     def fit_rows(
         self, rows: Rows, places: Indices, chosen: Callable[[Batch], Indices | slice]

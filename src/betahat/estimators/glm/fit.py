@@ -29,7 +29,6 @@ from betahat.estimators.glm.model import Model, model_from_saved, observations, 
 from betahat.estimators.glm.newton import Problem
 from betahat.estimators.glm.separation import Separation, separated
 from betahat.estimators.glm.solve import Maximum, solve
-from betahat.estimators.glm.submodels import submodel_fitter
 from betahat.fit.absorbed import Absorbed
 from betahat.fit.capabilities import (
     NO_LEAST_SQUARES,
@@ -49,7 +48,6 @@ from betahat.fit.fit import Fit
 from betahat.fit.likelihood import Likelihood
 from betahat.fit.links import Link
 from betahat.fit.storage import fit_fields
-from betahat.fit.submodels import SubmodelFitter
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
@@ -260,14 +258,6 @@ class GLMFit(Fit):
     @property
     def distribution(self) -> Distribution:
         return self.model.distribution(self.dispersion)
-
-    @staticmethod
-    def submodels(family: str, link: str | None) -> SubmodelFitter | None:
-        """Fits to some of a formula's columns; None if these options mean least squares.
-
-        The class offers this, and not a fit, because the whole formula may have no fit.
-        """
-        return submodel_fitter(family, link)
 
     @property
     def least_squares(self) -> Unavailable:

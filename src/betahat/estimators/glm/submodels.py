@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Mask
 from betahat.data.parallel import add
 from betahat.design.rows import Rows
-from betahat.estimators.glm.families import Family, family_and_link
+from betahat.estimators.glm.families import Family
 from betahat.estimators.glm.model import Model, Observations, observations, passes_over
 from betahat.estimators.glm.newton import Problem
 from betahat.estimators.glm.response import saturated_loglik, scan_response
 from betahat.estimators.glm.solve import solve
-from betahat.fit.links import generalized_link
-from betahat.fit.submodels import Submodel, SubmodelFitter
 
 # Rows that fill no more than this are made once, and not again in every pass.
 _MOST_HELD_CELLS, _MOST_HELD_FROM_FILE = 2**23, 2**25
@@ -30,8 +28,31 @@ def worth_holding(rows: Rows, n: int) -> bool:
     return n * (rows.design.dense_width + 2 * len(rows.design.levels) + 4) <= most
 
 
+class Submodel(NamedTuple):
+    """A maximum of the likelihood or, under separation, its limit.
+
+    Attributes:
+        theta: The finite coefficients among all the shifted columns, and then −1.
+        kept: Whether each of its own columns has one.
+        rank: The number of its coefficients, with any that are infinite.
+        loglik: NaN if the family has none.
+    """
+
+    theta: Array
+    kept: Mask
+    rank: int
+    deviance: float
+    loglik: float
+    dispersion: float
+    separated: bool
+
+
 class Submodels:
-    """The `SubmodelFits` of a family and a link. Making it checks the response, in a pass."""
+    """The submodels of some rows. Making it checks the response, in a pass.
+
+    Attributes:
+        extreme: If every row has the least possible response, or the greatest, that value.
+    """
 
     def __init__(self, rows: Rows, model: Model) -> None:
         self.rows, self.model, self.response = rows, model, scan_response(rows, model.family)
@@ -50,6 +71,11 @@ class Submodels:
         return reduce(add, map(measure, self._held))
 
     def fit(self, columns: Sequence[int], start: Array | None = None) -> Submodel:
+        """The fit to these columns, in order. `start` is the θ of a model that lies within it.
+
+        It raises `CompletelySeparated` if no estimate is finite, and otherwise `BetahatError` if
+        the fit does not converge.
+        """
         whole, n = self.rows.shift, self.n
         places = np.array([*columns, len(whole.by) - 1])
 
@@ -71,21 +97,3 @@ class Submodels:
         dispersion = 1.0 if family.known_dispersion else estimated
         separated = bool(found.separations)
         return Submodel(theta, solution.kept, rank, point.deviance, loglik, dispersion, separated)
-
-
-def submodel_fitter(name: str, function: str | None) -> SubmodelFitter | None:
-    """For the family and the link of these names; None if that is least squares."""
-    family, function = family_and_link(name, function)
-    if (family.name, function) == ("gaussian", "identity"):
-        return None
-    model = Model(family, generalized_link(function, "the response"))
-    return SubmodelFitter(
-        partial(Submodels, model=model),
-        {"family": family.name, "link": function},
-        family.distribution,
-        model.link,
-        model.unit_deviance,
-        family.known_dispersion,
-        family.extra_parameters,
-        family.without_likelihood,
-    )

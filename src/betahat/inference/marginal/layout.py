@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Marginal(Titled):
         labels: A name for each row that says which group it is in.
         axes: The predictors whose combinations are the cells. The first varies fastest.
         response: What is estimated, such as "Mean sales".
+        conditions: Where the other predictors are held, if there are any.
         reading: For differences, a sentence on which way they run.
     """
 
@@ -49,6 +51,7 @@ class Marginal(Titled):
     labels: tuple[str, ...] = field(repr=False)
     axes: tuple[Axis, ...] = field(repr=False)
     response: str = field(repr=False)
+    conditions: str = field(default="", repr=False)
     reading: str = field(default="", repr=False)
 
     def sections(self) -> Iterator[Section]:
@@ -138,13 +141,18 @@ class MarginalLayout:
             tuple(labels),
             tuple(grid.axes),
             subject,
+            self._conditions,
         )
+
+    @cached_property
+    def _conditions(self) -> str:
+        text = "; ".join(self.grid.conditions())
+        return text[:1].upper() + text[1:]
 
     def _title(self, subject: str, adjust: str) -> str:
         own, by = (listing((a.name for a in axes), quote="") for axes in (self.own, self.by))
         lines = [subject + (f" by {own}" if own else "") + (f", for each {by}" if by else "")]
-        if conditions := "; ".join(self.grid.conditions()):
-            lines.append(conditions[0].upper() + conditions[1:])
+        lines += filter(None, [self._conditions])
         intervals = f"{percent(self.level)} intervals"
         if adjust != "none":
             intervals += f"; {ADJUSTMENTS[adjust]}{', within each group' if by else ''}"

@@ -49,8 +49,7 @@ def joined_means(result: Marginal) -> Figure:
     titles, cut = canvas.first_few(cell_labels(rest, named=True), "panels")
     caption = confidence(result, "Bars")
     caption += " Without an interaction, the lines are parallel on the model's scale." * bool(lines)
-    conditions = result.title.split("\n")[1]
-    caption += f" {conditions}." if conditions.startswith("A") else ""
+    caption += f" {result.conditions}." if result.conditions else ""
     title = f"{result.response} by {listing((a.name for a in result.axes), quote='')}"
     figure, panels = canvas.panels(title, len(titles), caption=caption + cut, sharey=True)
     columns = canvas.with_intervals(result.table)
@@ -76,7 +75,7 @@ def power_curve(result: Power) -> Figure:
     """The power against the number of rows, with those in the table marked."""
     curve, n, power = result.curve, numbers(result.table["n"]), numbers(result.table["power"])
     sizes = np.linspace(curve.rows_for(0), max(curve.rows_for(0.98), 1.15 * n.max()), 300)
-    caption = result.title.split("\n")[1] + ". The dashed line is at 80%."
+    caption = result.subheading + ". The dashed line is at 80%."
     figure, (axes,) = canvas.panels(heading(result), caption=caption)
     axes.plot(sizes, curve(sizes), color=BLUE, linewidth=1.8)
     axes.plot(n, power, "o", color=RED)
@@ -115,7 +114,7 @@ def calibration(result: Calibration) -> Figure:
 def shares(result: Importance) -> Figure:
     """Each term's part of R², largest first."""
     table = result.table.sort("share", descending=True)
-    values, caption = numbers(table["share"]), result.title.split("\n")[1] + "."
+    values, caption = numbers(table["share"]), result.subheading + "."
     texts, axis = [f"{value:.1%}" for value in values], "Share of the variation explained"
     names = table["term"].to_list()
     figure, axes = bars(heading(result), names, values, texts, axis=axis, caption=caption)

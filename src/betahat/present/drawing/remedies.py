@@ -34,7 +34,7 @@ def profile(result: BoxCox) -> Figure:
     """The log-likelihood of each power, with the interval and the suggestion."""
     power, loglik = (numbers(result.profile[name]) for name in ("power", "loglik"))
     caption = "A power of 1 leaves the response as it is, 0.5 is a square root and 0 a log."
-    figure, (axes,) = canvas.panels(result.title.partition(", with its")[0], caption=caption)
+    figure, (axes,) = canvas.panels(f"Box–Cox power for {result.response}", caption=caption)
     cut = -special.chdtri(1, 1 - result.level) / 2
     axes.plot(power, loglik, color=BLUE)
     band = axes.fill_between(power, cut, loglik, where=loglik >= cut, color=BLUE, alpha=0.2, lw=0)

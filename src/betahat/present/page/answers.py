@@ -68,8 +68,7 @@ def change(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Answer:
     table = table.hstack(result.table[["p_value", *["ratio"] * bool(result.before)]])
     exhibit = tabulated(
         condition,
-        f"The change in {subject}{in_units(outcome)}. "
-        + sentences(result.title.partition("\n")[2]),
+        f"The change in {subject}{in_units(outcome)}. " + sentences(result.subheading),
         table,
         level=result.level,
         term="Where",
