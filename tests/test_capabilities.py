@@ -7,6 +7,7 @@ model, add it to `KINDS`. `python tests/test_capabilities.py` then rewrites the 
 import math
 import re
 import tempfile
+from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,9 +15,11 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
 from toy import expectile
 
 import betahat as bh
+from betahat.fit.links import generalized_link
 
 PAGE = Path(__file__).parents[1] / "docs" / "capabilities.md"
 MARK = "<!-- The table below is written by tests/test_capabilities.py -->"
@@ -451,6 +454,34 @@ def test_coefficients_of_different_links_do_not_compare():
     logit = fitted("logistic")
     with pytest.raises(bh.BetahatError, match="do not compare"):
         bh.compare_groups(logit, logit.update(link="probit"))
+
+
+@pytest.mark.parametrize(
+    "other", [{"family": "gaussian"}, {"family": "quasibinomial", "link": "probit"}]
+)
+def test_links_are_told_apart_without_a_likelihood(other):
+    shares = DATA.with_columns(pl.col("event").cast(float))
+    logit = bh.glm("event ~ x", shares, family="quasibinomial")
+    with pytest.raises(bh.BetahatError, match="do not compare"):
+        bh.compare_groups(logit, logit.update(**other))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinkOnly(bh.Fit):
+    """Estimates on the log scale, with no distribution and no likelihood."""
+
+    link = generalized_link("log", "count")
+
+
+def test_the_link_alone_decides_the_scale():
+    whole = fitted("quasi-Poisson")
+    bare = LinkOnly(**{each.name: getattr(whole, each.name) for each in fields(bh.Fit)})
+    assert_frame_equal(*(bh.intervals(fit, standardize=True).table for fit in (bare, whole)))
+    ours, theirs = (bh.explain(fit).sentences for fit in (bare, whole))
+    assert ours[-1] == theirs[-1] and "intercept stands for" in ours[-1]
+    assert re.search(r"from [\d.]+ to [\d.]+", theirs[1])[0] in ours[1]
+    with pytest.raises(bh.BetahatError, match="not nested"):
+        bh.compare(bh.lm("count ~ g", DATA), bare)
 
 
 def test_every_function_of_a_fit_is_in_the_table():

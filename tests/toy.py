@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.covariance.scores import Scores, least_squares_scores
+from betahat.data.changes import in_one_call
 from betahat.design.batch import Weighting
 from betahat.design.least_squares import least_squares
 from betahat.estimators.assembly import assemble
@@ -28,6 +29,7 @@ def asymmetric(theta, tau):
     return Weighting(lambda batch: np.where(batch.matrix.dot(theta) < 0, tau, 1 - tau))
 
 
+@in_one_call
 def expectile(formula, data, *, tau=0.5, subset=None, cov=None, cluster=None, level=0.95):
     cov = cov or (None if cluster else "HC1")
     request = Request.of(expectile, locals())

@@ -78,6 +78,11 @@ class Link:
         return quantile_name(self.quantile if rising else 1 - self.quantile)
 
     @property
+    def of_left_side(self) -> str:
+        """The function that takes the mean of the formula's left side to η."""
+        return self.function if self.generalized else Link.function
+
+    @property
     def default_scale(self) -> str:
         return "response" if self.generalized else "model"
 

@@ -107,7 +107,8 @@ def _matching(a: Fit, b: Fit, places: list[int], every: bool) -> Array:
 
 def _check_same_model(a: Fit, b: Fit, places: list[int]) -> list[Note]:
     """Refuse coefficients that share a name and not a meaning. Note lesser differences."""
-    if a.likelihood and b.likelihood and a.likelihood.family != b.likelihood.family:
+    other_family = a.likelihood and b.likelihood and a.likelihood.family != b.likelihood.family
+    if other_family or a.link.of_left_side != b.link.of_left_side:
         raise BetahatError(
             f"One fit is by {a.method} and the other by {b.method}, so their coefficients do not "
             "compare. Fit the same kind of model to both groups."

@@ -133,7 +133,7 @@ def _of_effects(reduced: Fit, full: Fit) -> Test:
 
 def _check_families(*fits: Fit) -> None:
     families = [fit.deviance_tests.family if fit.deviance_tests else None for fit in fits]
-    if families[0] != families[1]:
+    if families[0] != families[1] or fits[0].link.of_left_side != fits[1].link.of_left_side:
         raise BetahatError(
             f"The fits are not nested: one is by {fits[0].method} and the other by "
             f"{fits[1].method}. Give both the same family and link, or compare them with `rank`."

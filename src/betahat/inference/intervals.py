@@ -90,7 +90,7 @@ def intervals(
             f"({_METHODS[adjust]})"
         )
     if standardize:
-        response = "" if fit.distribution else f"{fit.design.response} and "
+        response = "" if fit.link.generalized else f"{fit.design.response} and "
         title += f"\nWith {response}numeric predictors in their standard deviations in these data"
     if adjust == "holm" and size > 1:
         text = "Holm's method adjusts only p-values, so the intervals are Bonferroni's."

@@ -165,7 +165,7 @@ def _notes(fit: Fit, curve: PowerCurve, sizes: list[int]) -> Iterator[Note]:
     if units := fit.dependence.units:
         text = f"`n` counts rows, in groups of {listing(units)} of the same sizes as now."
         yield Note("whole_groups", text + _in_groups(fit, sizes))
-    if fit.distribution:
+    if fit.link.generalized:
         text = "This is the Wald test's power at the fitted means, so it is rough for an effect "
         yield Note("fitted_variance", text + "far from the estimate.")
     if curve.df_denom < _FEW_DF:

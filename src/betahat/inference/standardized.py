@@ -31,7 +31,7 @@ def standardized(fit: Fit) -> Combinations:
     ]
     parts = [(v.code, j) for v in numeric for j in range(functions.basis_width(v) or 1)]
     (*means, mean_y), (*sds, sd_y) = _moments(fit, numeric)
-    if fit.distribution:
+    if fit.link.generalized:
         mean_y, sd_y = 0, 1
     elif not sd_y:
         raise BetahatError("The response never varies, so it cannot be standardised.")

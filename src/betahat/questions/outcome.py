@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
     def of(cls, fit: Fit, level: float, vocabulary: Vocabulary) -> Outcome:
         """For differences in the linear predictor."""
         link, response = fit.link, fit.design.formula.response
-        if fit.distribution or (link.linear and link.scale == "response"):
+        if link.generalized or (link.linear and link.scale == "response"):
             mean = cls.of_mean(fit, level, vocabulary)
             if link.linear:
                 return mean._replace(factor=mean.factor * link.unit)

@@ -86,7 +86,7 @@ class Curve(NamedTuple):
 
 def _over_rows(predictors: Predictors, on: MeanScale, weights: str) -> bool:
     """Through a generalised link, the mean at the others' means is not the mean over their mix."""
-    curved = predictors.fit.distribution and not on.link.linear
+    curved = predictors.fit.link.generalized and not on.link.linear
     return bool(curved) and weights == "proportional" and predictors.fit.rows is not None
 
 
@@ -179,11 +179,11 @@ def data_and_fit(
         sweeps = (_sweep(predictors, name) for name in names)
         curves = [Curve.along(predictors, axis, [], on, level, weights) for axis in sweeps]
     points: Sequence[Cloud | BinMeans]
-    alike = fit.equal_variances and not fit.distribution
+    alike = fit.equal_variances and not fit.link.generalized
     centre = "mean" if fit.link.quantile is None else fit.link.average
     band = "darker band" if alike else "band"
     caption = f"The {band} is the {percent(level)} confidence interval for the {centre}"
-    if fit.distribution:
+    if fit.link.generalized:
         points = _binned(curves, fit, on, group, as_observed)
         caption += ". Each dot is the mean of a group of rows."
     else:

@@ -49,7 +49,7 @@ def _outcome(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Outcome:
     """The words for the scale on which the changes were found."""
     if result.scale == "response":
         return Outcome.of_mean(fit, result.level, vocabulary)
-    if fit.distribution:
+    if fit.link.generalized:
         return Outcome.of_link(fit, result.level)
     return Outcome.of(fit, result.level, vocabulary)
 
@@ -92,7 +92,7 @@ def change(fit: Fit, result: WhatIf, vocabulary: Vocabulary) -> Answer:
         text = f"{condition}, the predicted change in {subject} {span}."
     else:
         text = f"{condition}, the predicted change in {subject} is {''.join(signed(0))}"
-        text += _before_and_after(outcome, result) if result.before and fit.distribution else ""
+        text += _before_and_after(outcome, result) if result.before and fit.link.generalized else ""
         text += "."
     far = sum(result.beyond) >= _MUCH_BEYOND * sum(result.rows)
     return Answer(text, exhibit, result.notes, _text(result.notes, "extrapolation") * far)

@@ -152,7 +152,7 @@ def coefficients(fit: Fit, vocabulary: Vocabulary) -> Exhibit:
     table, notes = _shown(fit, vocabulary)
     columns = ("term", "estimate", "conf_low", "conf_high", "std_error", "statistic", "p_value")
     caption = "Each is the association of one column of the model with the others held fixed."
-    if fit.distribution and not fit.link.linear:
+    if fit.link.generalized and not fit.link.linear:
         caption += f" They are on the {fit.link.function} scale."
     letter = "z" if math.isinf(fit.covariance.df) else "t"
     return tabulated("Coefficients", caption, table[columns], notes, fit.level, statistic=letter)

@@ -67,7 +67,8 @@ class Averages:
     @classmethod
     def of(cls, known: Predictors, mean: Outcome) -> Averages | None:
         """None if the model's own scale already is the one to speak in."""
-        wanted = known.fit.distribution and (mean.chance or not known.fit.link.linear)
+        link = known.fit.link
+        wanted = link.generalized and (mean.chance or not link.linear)
         return cls(known, mean) if wanted else None
 
     @cached_property

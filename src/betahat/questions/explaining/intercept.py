@@ -36,7 +36,7 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     response = f"{fit.link.average} {response}"
     response += " less the offset" * bool(fit.design.formula.offsets)
     start, verbs = f"The intercept, {estimate},", ("is", "would be")
-    if fit.distribution:
+    if fit.link.generalized:
         verbs = "stands for", "would stand for"
         response, estimate, interval = _through_link(fit, values, level)
     variables = fit.design.formula.variables

@@ -57,7 +57,7 @@ def _of_predictors(
         return ()
     if fit.constant is None:
         assumed = f"that `{fit.design.response}` averages zero"
-        if fit.distribution:
+        if fit.link.generalized:
             assumed = f"a mean of {amount(fit.link.mean(np.zeros(1))[0])}"
         return (
             f"The model has no intercept, so it assumes {assumed} where every term is zero. "
