@@ -10,7 +10,7 @@ from betahat.covariance.concentration import ENOUGH_DF, Concentration, cr2_is_af
 from betahat.covariance.covariance import Covariance, SmallSample
 from betahat.covariance.cr2 import bias_reduced
 from betahat.covariance.jackknife import cluster_jackknife
-from betahat.covariance.meat import Meat, square_root
+from betahat.covariance.meat import Meat
 from betahat.covariance.products import ScoreProducts, cluster_codes
 from betahat.covariance.spec import CovarianceSpec
 from betahat.covariance.unmeasured import unmeasured
@@ -19,6 +19,7 @@ from betahat.data.levels import Levels, case_twins
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, warn
+from betahat.linalg.roots import square_root
 from betahat.notes import Advice, Note, option
 from betahat.wording import listing
 

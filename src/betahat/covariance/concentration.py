@@ -16,6 +16,7 @@ from betahat.data.parallel import thread_map
 from betahat.linalg.gram import gram
 from betahat.linalg.lengths import unit_columns
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.roots import inverse_root
 
 # With this many degrees of freedom, CR1's 95% interval covers about 94%.
 ENOUGH_DF = 40
@@ -46,7 +47,7 @@ class Concentration(NamedTuple):
         solution = meat.solution
         dense = np.arange(sums.width)[sums.at][:-1]
         influence = solution.basis @ unit_columns(solution.loadings[dense].T)
-        whiten = _whitening(sums.dense[:-1])
+        whiten = inverse_root(gram(sums.dense[:-1]), _NEGLIGIBLE).T
 
         def measure(part: Matrix) -> tuple[Array, float]:
             squares, shares = part.dot(influence) ** 2, whiten @ part.dense[:-1]
@@ -73,16 +74,6 @@ class Concentration(NamedTuple):
     def fewer_than(self, df: float) -> Mask:
         """The coefficients that seem to have fewer degrees of freedom than that."""
         return 3 * self.counts < df
-
-
-def _whitening(columns: Array) -> Array:
-    """The map that makes columns, which have their rows last, orthonormal."""
-    cross = gram(columns)
-    lengths = np.sqrt(cross.diagonal())
-    lengths = np.where(lengths > 0, lengths, 1)
-    squares, axes = np.linalg.eigh(cross / lengths / lengths[:, None])
-    kept = squares > _NEGLIGIBLE
-    return np.asarray((axes[:, kept] / np.sqrt(squares[kept])).T / lengths)
 
 
 def cr2_is_affordable(meat: Meat, name: str, coefficients: int) -> bool:

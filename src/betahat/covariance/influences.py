@@ -15,11 +15,12 @@ from scipy import special
 
 from betahat.arrays import Array
 from betahat.covariance.degrees import DegreesOfFreedom
-from betahat.covariance.meat import LEVERAGE_ONE, scaled_square_root
+from betahat.covariance.meat import LEVERAGE_ONE
 from betahat.covariance.products import ClusterCodes, ScoreProducts, leverage_factors
 from betahat.covariance.stacked import CORRECTED, Stacked
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.roots import scaled_square_root
 
 _NEGLIGIBLE = 1e-14
 _TINY = np.finfo(float).tiny

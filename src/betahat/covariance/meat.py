@@ -14,6 +14,7 @@ from betahat.design.batch import Batch
 from betahat.design.demeaning import demeaning_of
 from betahat.linalg.factor import FAST_AMPLIFICATION
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.roots import scaled_square_root
 from betahat.linalg.rotation import Rotation
 from betahat.wording import listing
 
@@ -22,24 +23,6 @@ LEVERAGE_ONE = 1 - 1e-9
 _SPARSE_AMPLIFICATION = 30 * FAST_AMPLIFICATION
 # Scores whose squares are this small beside their column's are rounding error.
 _VANISHING = 1e-22
-
-
-def square_root(meat: Array) -> Array:
-    """L with LLᵀ = `meat`, which may be singular."""
-    variances, axes = np.linalg.eigh(meat)
-    return axes * np.sqrt(np.maximum(variances, 0))
-
-
-def scaled_square_root(cross: Array) -> Array:
-    """The same by way of the correlations, for rows whose units differ.
-
-    A row whose own square is not finite is left as zeros, so that it spoils no other.
-    """
-    lengths = np.sqrt(cross.diagonal())
-    used = np.isfinite(lengths) & (lengths > 0)
-    root, units = np.zeros((len(cross), max(used.sum(), 1))), lengths[used, None]
-    root[used, : len(units)] = units * square_root(cross[used][:, used] / units / units.T)
-    return root
 
 
 class Meat:

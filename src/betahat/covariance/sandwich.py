@@ -10,7 +10,7 @@ from betahat.arrays import Indices
 from betahat.covariance.clustered import check_clusters, one_way
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.jackknife import jackknife
-from betahat.covariance.meat import Meat, square_root
+from betahat.covariance.meat import Meat
 from betahat.covariance.products import ScoreProducts, leverage_factors
 from betahat.covariance.scores import Scores
 from betahat.covariance.serial import default_lags, long_blocks, newey_west, periods_of, row_scores
@@ -22,6 +22,7 @@ from betahat.design.batch import Batch
 from betahat.design.demeaning import absorbed_leverage, demeaning_of
 from betahat.errors import BetahatError, warn
 from betahat.linalg.lengths import RowLengths
+from betahat.linalg.roots import square_root
 from betahat.notes import Note, option
 from betahat.wording import counted
 

@@ -22,7 +22,8 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.covariance.variability import Bounded, Tabulated
 from betahat.linalg.matrix import stack
-from betahat.linalg.stacks import STACK_CELLS, Stack, square_roots
+from betahat.linalg.roots import square_roots
+from betahat.linalg.stacks import STACK_CELLS, Stack
 
 # A table has k⁴ entries. These are the most coefficients for one in memory, and in a saved file.
 _MOST_TABULATED, _MOST_SAVED = 40, 24

@@ -13,13 +13,14 @@ from betahat.covariance.clustered import carried_by_few, few_clusters, in_words
 from betahat.covariance.concentration import ENOUGH_DF, Concentration
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.jackknife import cluster_jackknife
-from betahat.covariance.meat import Meat, square_root
+from betahat.covariance.meat import Meat
 from betahat.covariance.unmeasured import unmeasured
 from betahat.covariance.widened import widened_to
 from betahat.data.levels import UNSEEN, Levels
 from betahat.design.batch import Batch
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix
+from betahat.linalg.roots import square_root
 from betahat.notes import Note, option
 
 _CLIPPED = Note(

@@ -10,7 +10,8 @@ from scipy.special import stdtrit
 
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance, SmallSample, widening_df
-from betahat.covariance.meat import Meat, square_root
+from betahat.covariance.meat import Meat
+from betahat.linalg.roots import square_root
 
 # Past this ratio of standard errors, the customary ones are not worth showing.
 _MISLEADING = 2.0

@@ -30,7 +30,7 @@ _LOGGED_TABLES = {
 }
 
 
-class Part(NamedTuple):
+class PartFile(NamedTuple):
     """One file of a table.
 
     Attributes:
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     partition: pl.DataFrame
 
 
-def list_parts(path: str | os.PathLike[str], options: Options) -> list[Part]:
+def list_parts(path: str | os.PathLike[str], options: Options) -> list[PartFile]:
     """A file, the matches of a glob, or the files in a folder, with part 2 before part 10."""
     check_not_forked()
     name = os.path.expanduser(os.fspath(path))
@@ -53,13 +53,13 @@ def list_parts(path: str | os.PathLike[str], options: Options) -> list[Part]:
         root = os.path.dirname(_WILDCARD.split(name)[0])
         files = _matches(name, root)
     else:
-        return [Part(name, pl.DataFrame())]
+        return [PartFile(name, pl.DataFrame())]
     if not files:
         raise BetahatError(f"There are no data files at `{name}`. Check the name and the folder.")
     _refuse_logged_tables(files)
     files.sort(key=lambda file: re.sub(r"\d+", lambda run: run[0].zfill(20), file))
     partitions = _partitions(files, root, options)
-    return [Part(file, partitions.slice(row, 1)) for row, file in enumerate(files)]
+    return [PartFile(file, partitions.slice(row, 1)) for row, file in enumerate(files)]
 
 
 def _in_folder(folder: str) -> list[str]:

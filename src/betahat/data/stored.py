@@ -12,7 +12,7 @@ import polars as pl
 from betahat.data.block import Block, Kind
 from betahat.data.columns import as_doubles
 from betahat.data.file import DataFile, Hold, Labelling
-from betahat.data.folders import Part, list_parts
+from betahat.data.folders import PartFile, list_parts
 from betahat.data.formats.options import Options
 from betahat.data.metadata import Metadata, with_metadata
 from betahat.data.ordering import check_levels, in_order
@@ -43,7 +43,7 @@ class Watched(DataFile):
 
     levels: Mapping[str, Sequence[str]] = {}
 
-    def __init__(self, part: Part, **options: Any) -> None:
+    def __init__(self, part: PartFile, **options: Any) -> None:
         self.path = path = part.path
         self.location = os.path.abspath(path) if os.path.isfile(path) else None
         self._stamp = self._now()

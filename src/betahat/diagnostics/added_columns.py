@@ -20,6 +20,7 @@ from betahat.fit.fit import Fit
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.lengths import unit_columns
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.roots import inverse_root
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import solve_block
 
@@ -64,18 +65,16 @@ def score_tests(
     if clusters:
         totals = meat.matrix().toarray()
         meat = totals @ totals.T
-    units = np.divide(1, np.sqrt(squares), out=np.zeros(len(squares)), where=squares > 0)
 
     def test(at: slice) -> tuple[float, float]:
-        sizes, axes = np.linalg.eigh(information[at, at] * np.outer(units[at], units[at]))
-        if not (new := sizes > _NEW).any():
+        axes = inverse_root(information[at, at], _NEW, squares[at])
+        if not axes.size:
             return math.nan, math.nan
-        axes = units[at, None] * axes[:, new] / np.sqrt(sizes[new])
         own = score[at] @ axes
         statistic = own @ np.linalg.lstsq(axes.T @ meat[at, at] @ axes, own)[0]
         if dispersion is not None:
             statistic = min(own @ own / dispersion, statistic)
-        return float(statistic), float(special.chdtrc(new.sum(), statistic))
+        return float(statistic), float(special.chdtrc(len(own), statistic))
 
     ends = accumulate(map(len, additions(rows.first())), initial=0)
     return [test(slice(*pair)) for pair in pairwise(ends)]

@@ -24,6 +24,7 @@ from betahat.covariance.estimated import Satterthwaite
 from betahat.errors import BetahatError
 from betahat.estimators.linear import LinearFit
 from betahat.fit.likelihood import Likelihood, normal_loglik
+from betahat.linalg.roots import inverse_root
 from betahat.linalg.solution import Solution
 
 METHODS = ("REML", "ML")
@@ -88,10 +89,7 @@ class ProfiledLikelihood(NamedTuple):
 
 def error_axes(information: Array) -> Array:
     """Rows A with AᵀA the inverse of the information, in the directions where it has any."""
-    scales = np.sqrt(np.maximum(np.abs(information.diagonal()), _FLAT))
-    values, axes = np.linalg.eigh(information / scales / scales[:, None])
-    informed = values > _FLAT
-    return np.asarray((axes[:, informed] / np.sqrt(values[informed])).T / scales)
+    return inverse_root(information, _FLAT, np.maximum(np.abs(information.diagonal()), _FLAT)).T
 
 
 def conditioning(ordinary: Solution, dense_at: Indices | slice) -> Array:

@@ -12,6 +12,7 @@ from betahat.arrays import Array, Indices, Mask
 from betahat.linalg.coded import coded
 from betahat.linalg.groups import by_group, group_order
 from betahat.linalg.matrix import Matrix, stack
+from betahat.linalg.roots import square_roots
 
 STACK_CELLS = 2**20
 _PILE_CELLS = 2**23
@@ -154,11 +155,3 @@ def _stacked(block: Matrix, groups: Indices, real: Mask, extra: int) -> Stack:
     if rows.shape[1] > rows.shape[2]:
         rows = np.asarray(np.linalg.qr(rows, mode="r"))
     return Stack(groups, rows, places)
-
-
-def square_roots(cross: Array) -> Array:
-    """For each of a stack of cross-products, rows that have them."""
-    lengths = np.sqrt(cross.diagonal(axis1=1, axis2=2))[:, None]
-    divisors = np.where(lengths > 0, lengths, 1)
-    squares, axes = np.linalg.eigh(cross / divisors / divisors.mT)
-    return axes.mT * np.sqrt(np.maximum(squares, 0))[:, :, None] * lengths

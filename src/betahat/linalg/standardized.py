@@ -16,6 +16,7 @@ import numpy as np
 
 from betahat.arrays import EPSILON, Array, Indices, Mask
 from betahat.linalg.ridge import IllConditionedError, Pause, shifted_solutions, singular_solutions
+from betahat.linalg.roots import inverse_root
 from betahat.linalg.screening import Screen, SharedColumns
 
 # A variance that is this small a share of a mean square was lost in the subtraction.
@@ -70,16 +71,6 @@ class Scaling(NamedTuple):
         return thetas
 
 
-def _orthonormal(gram: Array) -> Array:
-    """B such that ZB is an orthonormal basis of some columns Z, from their ZᵀZ."""
-    if not gram.size:
-        return gram
-    lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = values > _EXPLAINED
-    return np.asarray(vectors[:, kept] / np.outer(lengths, np.sqrt(values[kept])))
-
-
 class CrossProblem:
     """ZᵀZ, which it may overwrite, Zᵀy and yᵀy. Its cost does not depend on the rows."""
 
@@ -89,7 +80,7 @@ class CrossProblem:
         self, matrix: Array, target: Array, response: float, free: Indices = _NONE_FREE
     ) -> None:
         self.matrix, self.response, self._free = matrix, response, free
-        self._basis = _orthonormal((products := matrix[free])[:, free])
+        self._basis = inverse_root((products := matrix[free])[:, free], _EXPLAINED)
         self._loadings = self._basis.T @ products
         if free.size:
             least = _EXPLAINED * matrix.diagonal()
@@ -166,7 +157,7 @@ class RowProblem:
         self.diagonal, self.response = scaling.diagonal.copy(), scaling.response
         self.matrix = np.empty((len(self._x), len(self._rows)))
         free = self._standardized(scaling.free)
-        self._basis = _orthonormal(free @ free.T)
+        self._basis = inverse_root(free @ free.T, _EXPLAINED)
         self._projection = self._basis.T @ free
         self.set_response(
             (xy[-1, self._rows] - scaling.center[-1]) * self._roots * bool(self.response)

@@ -15,13 +15,13 @@ from scipy import linalg
 
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
-from betahat.covariance.meat import square_root
 from betahat.covariance.products import ScoreProducts, cluster_codes
 from betahat.design.batch import Batch
 from betahat.estimators.iv.stages import Stages, triangulate
 from betahat.linalg.coded import by_row, coded
 from betahat.linalg.factor import Factor
 from betahat.linalg.matrix import Matrix
+from betahat.linalg.roots import square_root
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
 

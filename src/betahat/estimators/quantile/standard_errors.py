@@ -11,7 +11,6 @@ import numpy as np
 
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
-from betahat.covariance.meat import square_root
 from betahat.covariance.sandwich import estimate_covariance
 from betahat.covariance.scores import Scores
 from betahat.covariance.spec import CovarianceSpec
@@ -22,6 +21,7 @@ from betahat.design.rows import Rows
 from betahat.estimators.quantile.density import Density
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import CrossProducts, Matrix
+from betahat.linalg.roots import square_root
 from betahat.linalg.solution import Solution
 from betahat.notes import Note
 

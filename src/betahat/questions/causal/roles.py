@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array
-from betahat.covariance.meat import scaled_square_root
 from betahat.covariance.products import ScoreProducts, cluster_codes
 from betahat.covariance.stacked import Stacked
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.formula.design import Design
 from betahat.formula.terms import Term, term_name
+from betahat.linalg.roots import scaled_square_root
 from betahat.questions.causal.joint_estimates import JointEstimates
 from betahat.questions.causal.submodels import StackedEffects, StackedErrors, SubmodelEffect
 
