@@ -207,3 +207,35 @@ def test_a_date_can_be_held(at, days):
     dated = bh.optimize(bh.lm("y ~ x + I(x^2) + day", data), over="x", at=at)
     counted = bh.optimize(bh.lm("y ~ x + I(x^2) + k", data), over="x", at={"k": days})
     assert (dated.value, *dated.interval) == pytest.approx((counted.value, *counted.interval))
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_mean_that_overflows_or_rounds_to_its_limit_has_no_best_value(family, minimize):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 400)
+    counts = rng.poisson(np.exp((2 - x if minimize else x - 8) / 2))
+    data = {"x": x, "y": counts if family == "poisson" else counts > 0}
+    fit = bh.glm("y ~ x", data, family=family)
+    assert "unbounded" in {
+        note.code for note in bh.optimize(fit, over="x", minimize=minimize).notes
+    }
+    with pytest.raises(bh.BetahatError, match="improves without limit in `x`"):
+        bh.optimize(fit, over="x", minimize=minimize, extrapolate=True)
+
+
+def test_the_direction_does_not_depend_on_whether_smearing_holds():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(1, 10, 500), rng.normal(size=500)
+    responses = 1 / (2 - x / 10 + noise / 50), np.exp(x / 4 + noise / 2)
+    fits = [bh.lm("I(1 / y) ~ x", {"x": x, "y": y}) for y in responses]
+    even, uneven = (bh.optimize(fit, over="x") for fit in fits)
+    assert (even.objective, uneven.objective) == ("y", "I(1/y)")
+    assert even.allocation["x"] == uneven.allocation["x"] == pytest.approx(x.max())
+    assert uneven.sentence.startswith("The lowest expected I(1/y)")
+
+
+def test_a_quantile_is_not_called_an_expected_value(marketing):
+    fit = bh.rq("sales ~ TV", marketing, quantile=0.9)
+    assert bh.optimize(fit, over="TV").sentence.startswith("The highest 90th percentile of sales")
+    assert "expected" not in bh.optimize(fit, over="TV", objective="20*sales - TV").sentence

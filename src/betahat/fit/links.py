@@ -73,9 +73,13 @@ class Link:
         """What the fit gives of y: "mean", or such as "median" or "90th percentile"."""
         if self.quantile is None:
             return "mean"
-        first, second = self(self.origin + self.unit * np.array([1.0, 2.0]))
-        rising = (second - first) * self.unit > 0
-        return quantile_name(self.quantile if rising else 1 - self.quantile)
+        return quantile_name(self.quantile if self.rising else 1 - self.quantile)
+
+    @property
+    def rising(self) -> bool:
+        """Whether y rises with η, as it does not under a reciprocal or a change of sign."""
+        first, second = self(self.origin + self.unit * np.array([0.25, 0.5]))
+        return bool((second - first) * self.unit > 0)
 
     @property
     def of_left_side(self) -> str:

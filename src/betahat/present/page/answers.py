@@ -106,7 +106,8 @@ def _before_and_after(outcome: Outcome, result: WhatIf) -> str:
 
 
 def optimum(fit: Fit, result: Optimum, vocabulary: Vocabulary) -> Answer:
-    goal, factor, unit = f"expected `{result.objective}`", 1, vocabulary.suffix(result.objective)
+    goal = f"{result.centre} `{result.objective}`"
+    factor, unit = 1, vocabulary.suffix(result.objective)
     if (chance := chance_of(fit)) and result.objective == fit.link.name:
         goal, factor, unit = chance, 100, "%"
     values = [factor * each for each in (result.value, *result.interval)]

@@ -15,6 +15,7 @@ from betahat.data.source import as_names
 from betahat.design.lagged import Steady
 from betahat.display import Section
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
+from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.fit.means import MeanScale
 from betahat.fit.predict import Prediction
@@ -39,6 +40,7 @@ class Optimum(Result):
 
     Attributes:
         objective: What was optimised.
+        centre: The words that lead it in a sentence, such as "expected" or "median of".
         value: Its value at the optimum.
         interval: The confidence interval of that value. Like that of `table`, it allows for the
             allocation having been chosen as the best.
@@ -55,6 +57,7 @@ class Optimum(Result):
     level: float
     held: Mapping[str, Any]
     amounts: tuple[tuple[str, float], ...] = field(repr=False)
+    centre: str = field(repr=False)
     response: str = field(repr=False)
     surface: pl.DataFrame = field(repr=False)
     table: pl.DataFrame
@@ -72,8 +75,8 @@ class Optimum(Result):
         low, high = map(amount, self.interval)
         return (
             f"{among}{'the' if among else 'The'} {'lowest' if self.minimize else 'highest'} "
-            f"expected {self.objective} is {amount(self.value)} ({percent(self.level)} interval "
-            f"{low} to {high}), at {spelled(self.allocation)}."
+            f"{self.centre} {self.objective} is {amount(self.value)} ({percent(self.level)} "
+            f"interval {low} to {high}), at {spelled(self.allocation)}."
         )
 
     def sections(self) -> Iterator[Section]:
@@ -127,6 +130,7 @@ def optimize(
         seed: The seed of the search's starting points, and of the interval's simulation.
     """
     check_fit(fit, "optimize")
+    require(fit.ranges, "`optimize`")
     level = check_fraction("level", level)
     sign = -1 if check_choice("minimize", minimize, (False, True)) else 1
     extrapolate = check_choice("extrapolate", extrapolate, (False, True))
@@ -143,6 +147,8 @@ def optimize(
     # Where no smearing holds, the mean is known only on the model's scale.
     contradicted = objective is None and fit.smearing and fit.smearing.contradiction
     means = MeanScale.of(fit, "model" if contradicted else fit.link.scale)
+    if contradicted and not fit.link.rising:
+        sign = -sign
     goal = ObjectiveFunction(fit, names, held, objective, means)
     problem = AllocationProblem.of(
         predictors, names, goal, sign=sign, total=total, bounds=bounds, seed=seed
@@ -160,12 +166,11 @@ def optimize(
             fit.predict(Steady(as_source(row)), level=each, scale=on) for each in (level, wider)
         )
         # The model's scale runs against the response's under a link that falls.
-        rising = np.sign(fit.link.mean(np.array(eta), derivative=1))
-        better = sign * rates[0] * (1 if usual.scale == means.link.scale else rising)
+        alike = fit.link.rising or usual.scale == means.link.scale
+        better = sign * rates[0] * (1 if alike else -1)
         side = "conf_low" if better > 0 else "conf_high"
         return usual, usual.table.with_columns(wide.table[side])
 
-    eta = float(goal.rows(point[None]).dot(fit.solution.theta)[0])
     prediction, table = predicted(scale)
     own = table if prediction.scale == means.link.scale else predicted(means.link.scale)[1]
     mean_and_ends = own["estimate", "conf_low", "conf_high"].to_numpy()[0]
@@ -184,11 +189,19 @@ def optimize(
         level=level,
         held={name: row[name] for name in held},
         amounts=tuple(zip(names, point.tolist(), strict=True)),
+        centre=_centre(goal),
         response=MeanScale.of(fit, scale).link.name,
         surface=_surface(problem, point),
         table=table,
         notes=(*notes, causal_note(fit, names)),
     )
+
+
+def _centre(goal: ObjectiveFunction) -> str:
+    """A quantile fit gives no expected value."""
+    if goal.scale.link.quantile is None:
+        return "expected"
+    return f"{goal.scale.link.centre} of" if goal.label == goal.response else "predicted"
 
 
 def _chosen(predictors: Predictors, over: str | Sequence[str]) -> list[str]:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.arrays import Array
+from betahat.arrays import Array, Mask
 from betahat.errors import BetahatError
 from betahat.fit.fit import Fit
 from betahat.inference.marginal.axes import Predictors, as_number
-from betahat.notes import option
+from betahat.notes import Advice, option
 from betahat.questions.optimizing.maximum import SearchRegion, Surface, maximize
 from betahat.questions.optimizing.objective import ObjectiveFunction
 from betahat.wording import amount, listing
@@ -108,7 +108,8 @@ class AllocationProblem:
         if (point := self._maximize(self._anywhere, self._closed)) is None:
             raise BetahatError("The model has no prediction within the bounds. Change them.")
         open_ahead = np.isinf(np.where(point > self.mean, high, low))
-        if (away := open_ahead & (np.abs(point - self.mean) > far / 10)).any():
+        remote = np.abs(point - self.mean) > far / 10
+        if (away := open_ahead & (remote | self._saturated(point))).any():
             raise Unbounded(
                 f"`{self.goal.label}` improves without limit in `{self.names[away.argmax()]}`. "
                 "Give " + _TOTAL + " or " + _BOUNDS + "."
@@ -164,6 +165,18 @@ class AllocationProblem:
             self._check_estimable(region)
         return maximize(surface, region, self.seed)
 
+    def _saturated(self, point: Array) -> Mask:
+        """For each variable, whether the search stopped only because the mean ran out of digits.
+
+        An exponential overflows, and a chance rounds to 1, long before the search's own limit.
+        """
+        if self.total is not None:
+            return np.zeros(len(point), bool)
+        points = np.vstack([point, point + np.diag(point - self.mean)])
+        values = self.sign * self.goal(points)[0]
+        eta = self.goal.rows(points).dot(self.fit.solution.theta)
+        return np.asarray((values[1:] >= values[0]) & (np.abs(eta[1:] - eta[0]) > 1))
+
     def _check_feasible(self, box: Box, what: str, remedy: str) -> None:
         if (empty := box.low > box.high).any():
             name = self.names[empty.argmax()]
@@ -212,7 +225,9 @@ def _bounds(names: list[str], floor: Array, given: Mapping[str, Any]) -> Box:
         if name not in names or not isinstance(pair, (tuple, list, np.ndarray)) or len(pair) != 2:
             raise BetahatError(
                 _BOUNDS
-                + " takes (least, greatest) for variables in "
+                + " takes a least and a greatest amount, as in "
+                + Advice('{"TV": (10, 80)}', "TV=10,80")
+                + ", for variables in "
                 + option("over")
                 + f": see `{name}`."
             )
