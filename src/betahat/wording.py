@@ -9,7 +9,9 @@ from collections.abc import Container, Iterable
 
 # Control characters and the marks that reorder text: either lets a name redraw a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NAME = re.compile("`([^`]+)`")
+# A backtick inside a word, as in O`Brien, belongs to the data and marks no name.
+_MARK = r"(?!(?<=\w)`\w)`"
+_NAME = re.compile(rf"{_MARK}((?:(?!{_MARK}).)+){_MARK}", re.DOTALL)
 
 
 def printable(text: str) -> str:

@@ -84,3 +84,11 @@ def test_a_report_refuses_a_penalty_path_before_its_questions(command, marketing
     bh.ridge("sales ~ TV + radio", marketing, folds=None).save("path.json")
     status, _, errors = command("report", "path.json", "--add", "TV=1")
     assert (status, "penalised fit" in errors) == (2, True)
+
+
+@pytest.mark.parametrize("label", ["TV (1 = $1,000)", "TV >= 0"])
+def test_a_label_may_hold_an_equals_sign(command, label):
+    status, out, _ = command(
+        "explain", "example:marketing", "sales ~ TV", "--labels", f"TV={label}"
+    )
+    assert status == 0 and f"`{label}` is associated" in out

@@ -237,3 +237,25 @@ def test_what_is_constant_within_a_factor_is_no_finding(terms):
 def test_a_loaded_fit_remembers_its_subset(tmp_path):
     bh.lm("sales ~ TV", bh.example("marketing"), subset="TV > 50").save(tmp_path / "fit.json")
     assert bh.explain(bh.load(tmp_path / "fit.json")).title.endswith("where TV > 50")
+
+
+def test_a_peak_is_of_the_response_that_the_sentences_speak_of(data):
+    plain, negated = (bh.lm(f"{y} ~ x + I(x^2)", data) for y in ("y", "I(-y)"))
+    said = bh.explain(negated, focus="x").sentences
+    assert said == bh.explain(plain, focus="x").sentences and "highest" in said[-1]
+
+
+def test_a_printout_describes_each_level_of_a_factor(data):
+    fit = bh.lm("y ~ g", data)
+    errors = dict(fit.table["term", "std_error"].rows())
+    printed = bh.from_summary(coef=fit.coef, std_error=errors, n=fit.n)
+    found, own = (bh.explain(each).table["estimate", "conf_low"] for each in (printed, fit))
+    assert_allclose(found.to_numpy(), own.to_numpy())
+
+
+def test_a_backtick_in_a_level_stays_and_marks_no_name(data, tmp_path):
+    fit = bh.lm("y ~ g * x", data.with_columns(pl.col("g").replace("b", "O`Brien")))
+    said = bh.explain(fit, focus="g", labels={"x": "dose"})
+    assert "`x`" not in " ".join(said.sentences)
+    bh.export(said, tmp_path / "said.md")
+    assert r"g is O\`Brien rather than" in (tmp_path / "said.md").read_text()

@@ -146,3 +146,10 @@ def test_the_result_is_plain_data(marketing):
 def test_mistakes_say_what_to_do(marketing, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.what_if(bh.lm("sales ~ log(TV) + region", marketing), **options)
+
+
+def test_a_date_cannot_be_multiplied():
+    days = np.datetime64("2020-01-01") + np.arange(5)
+    fit = bh.lm("y ~ day", pl.DataFrame({"day": days, "y": [1, 3, 2, 5, 4]}))
+    with pytest.raises(bh.BetahatError, match="is a date"):
+        bh.what_if(fit, times={"day": 1.1})

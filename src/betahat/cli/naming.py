@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Annotated
@@ -14,14 +15,19 @@ from betahat.errors import BetahatError
 VariableLabels = Annotated[Words, Parameter(help='What to call variables: `"TV=TV budget"`.')]
 # `--units` is taken: it counts a file's rows of units.
 VariableUnits = Annotated[Words, Parameter(name="--measured-in", help="Their units: `weight=kg`.")]
+# Where an `=` is part of a name or a label: `ns(x, df=3)`, "Sex (1 = male)" or "BMI >= 30".
+_OWN_SIGNS = re.compile(r"\([^()]*\)|\[[^][]*\]|\s[<>]=")
 
 
 def by_name(pairs: Sequence[str] | None) -> dict[str, str]:
-    """`NAME=WORDS` arguments, cut at the last `=`: a name such as `ns(x, df=3)` has its own."""
+    """`NAME=WORDS` arguments, cut at the last `=` that belongs to neither of them."""
+    words = {}
     for pair in pairs or ():
-        if "=" not in pair:
-            raise BetahatError(f'`{pair}` should be a name and its label, such as "TV=TV budget".')
-    return {name.strip(): text for name, _, text in (pair.rpartition("=") for pair in pairs or ())}
+        cut = _OWN_SIGNS.sub(lambda found: " " * len(found[0]), pair).rfind("=")
+        if cut < 0:
+            raise BetahatError(f'`{pair}` should be a name and words for it, as in "weight=kg".')
+        words[pair[:cut].strip()] = pair[cut + 1 :]
+    return words
 
 
 def named_numbers(pairs: Sequence[str]) -> dict[str, list[float]]:

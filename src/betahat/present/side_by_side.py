@@ -14,7 +14,7 @@ from betahat.display import Document, Section, html, latex, markdown, text
 from betahat.display.table import DisplayTable, Entry
 from betahat.errors import BetahatError, check_choice, check_count
 from betahat.fit.fit import Fit, check_fit
-from betahat.notes import Note
+from betahat.notes import Note, option
 from betahat.present.export import export, write_as
 from betahat.present.model_table.coefficients import CoefficientRows
 from betahat.present.model_table.foot import foot_rows, measures
@@ -184,6 +184,6 @@ def _headings(names: Sequence[str] | None, count: int) -> tuple[str, ...]:
     headings = as_names(names)
     if not len(set(headings)) == len(headings) == count:
         raise BetahatError(
-            f"`names` must give one name to each fit, all different: {count} in all."
+            option("names") + f" must give one name to each fit, all different: {count} in all."
         )
     return headings

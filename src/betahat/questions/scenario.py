@@ -130,6 +130,12 @@ def _amounts(known: Predictors, argument: str, given: Settings) -> dict[str, flo
                 f"`{name}` is a factor, so it cannot be added to or multiplied. Switch its level "
                 "with " + option("to") + "."
             )
+        if known.kind(name) == "date" and argument == "times":
+            raise BetahatError(
+                f"`{name}` is a date, so it cannot be multiplied. Add days to it with "
+                + option("change", flag="--add")
+                + "."
+            )
     return {name: as_number(name, each) for name, each in amounts.items()}
 
 

@@ -71,7 +71,7 @@ class Vocabulary:
 
     def plain(self, text: str) -> str:
         """The same without the backticks, as for a cell of a table."""
-        return self.text(text).replace("`", "")
+        return "".join(split_names(self.text(text)))
 
     def note(self, note: Note) -> Note:
         """Its remedy keeps the columns' names, since those are what the analyst types."""

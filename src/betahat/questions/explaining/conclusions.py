@@ -50,7 +50,7 @@ def conclusion(comparer: Comparer, compared: ComparedFinding, said: Sequence[str
     sizes = []
     for size, each in zip(shown.sizes, shown.comparisons, strict=True):
         where = shown.view.setting(each.group, others=not comparer.averages)
-        text = sentence(size.subject.joined().rstrip(","), where).removesuffix(".")
+        text = sentence(size.subject.joined(" rather than ").rstrip(","), where).removesuffix(".")
         sizes.append(size._replace(subject=Subject(text)))
     brief = _brief(comparer, finding, shown)
     return Conclusion(name, p_value, brief, sizes, list(turning_point(comparer.fit, finding)))

@@ -184,9 +184,9 @@ class Finder:
         values = encode(design, Block(0, axis.size, columns | {axis.name: axis.values}))
         rows = to_matrix(design, values, axis.size, None).toarray().T
         rows = scale * (rows[finding.ends] - rows[finding.starts])
-        found = fit.constrain(rows[:, :-1], rows[:, -1])
-        df = np.full(len(rows), found.df, float)
-        return View(None, None, Estimated(found.estimate, found.std_error, df))
+        each = (fit.constrain(row[None, :-1], row[-1]) for row in rows)
+        found = np.array([(one.estimate[0], one.std_error[0], one.df) for one in each], float)
+        return View(None, None, Estimated(*found.T))
 
     def _step(self, name: str) -> float:
         """One unit, unless that is far beyond the data's range or lost within it."""

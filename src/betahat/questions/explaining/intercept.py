@@ -33,6 +33,8 @@ def intercept_sentence(known: Predictors, level: float) -> str:
     estimate, low, high = figures(values, values)
     interval = f" ({percent(level)} interval {low} to {high})" * (not math.isnan(values[1]))
     response = f"`{fit.design.response}`" if fit.design.response else "response"
+    if fit.link.quantile:
+        response = f"of {response}"
     response = f"{fit.link.average} {response}"
     response += " less the offset" * bool(fit.design.formula.offsets)
     start, verbs = f"The intercept, {estimate},", ("is", "would be")

@@ -161,8 +161,9 @@ class Sentences:
 def turning_point(fit: Fit, finding: Finding) -> Iterator[str]:
     """The sentence on where a curve has its peak or its trough, if it has just one."""
     if finding.turn:
-        where, sign = finding.turn
-        sign *= -1 if fit.link.function == "inverse" else 1
+        (where, sign), link = finding.turn, fit.link
+        if (link.generalized or link.linear) and not link.rising:  # these are told in y itself
+            sign = -sign
         yield (
             f"The fitted curve is {'highest' if sign > 0 else 'lowest'} where "
             f"`{finding.axis.name}` is about {where}, though that place is itself an estimate."
