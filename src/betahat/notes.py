@@ -6,6 +6,19 @@ import json
 import shlex
 from typing import Any
 
+# The functions that the command line has under another name.
+_COMMANDS = {
+    "lm": "`betahat fit`",
+    "glm": "`betahat fit --family`",
+    "lmm": "`betahat mixed`",
+    "rlm": "`betahat robust`",
+    "rq": "`betahat quantile`",
+    "hypothesis": "`betahat test`",
+    "what_if": "`betahat what-if`",
+    "stepwise": "--method both",
+    "rank": "`betahat cv`",
+}
+
 
 class Advice(str):
     """Text that mentions code. It reads as Python, and `typed` is its command-line form.
@@ -53,6 +66,11 @@ class Note(Advice):
 def as_typed(text: str) -> str:
     """Any text as the command line shows it."""
     return text.typed if isinstance(text, Advice) else str(text)
+
+
+def command(function: str) -> Advice:
+    """A function's name, which the command line shows as its own way to do the same."""
+    return Advice(f"`{function}`", _COMMANDS[function])
 
 
 def option(name: str, value: Any = None, *, flag: str | None = None) -> Advice:

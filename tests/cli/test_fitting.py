@@ -170,3 +170,16 @@ def test_notes_go_to_standard_error_when_a_table_is_written(command, tmp_path):
 def test_fit_gives_the_absorbed_effects(command, marketing):
     effects = bh.group_effects(bh.lm("sales ~ TV | region", marketing))
     assert command(*FIT[:2], "sales ~ TV | region", "--effects") == (0, f"{effects}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "instead"),
+    [
+        (["mixed", "example:marketing", "sales ~ TV"], "`betahat fit`"),
+        (["compare", "example:marketing", "sales ~ TV", "sales ~ radio + region"], "`betahat cv`"),
+    ],
+)
+def test_a_remedy_names_a_command_and_not_a_function(arguments, instead, command):
+    status, _, error = command(*arguments)
+    assert status == 2 and instead in error
+    assert not re.search("`(lm|rank)`", error)

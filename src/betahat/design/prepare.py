@@ -32,7 +32,7 @@ from betahat.formula.learn import learners
 from betahat.formula.parser import parse
 from betahat.formula.syntax import PI, Node, column_node
 from betahat.formula.terms import Formula, expand, sides
-from betahat.notes import Advice, Note
+from betahat.notes import Advice, Note, command
 from betahat.wording import listing
 
 _MOST_SUGGESTED = 10_000
@@ -79,10 +79,9 @@ def prepare(
         named = [weighting.value] if weighting and weighting.form == "name" else []
         formula = expand_on(formula, source, [*groups, *named])
     if formula.random:
-        mixed = Advice("`lmm`", "`betahat mixed`")
         raise formula.random[0].span.error(
-            "This is a random term, which only " + mixed + " fits. For a fixed effect add "
-            "factor(g); for logic use I()."
+            "This is a random term, which only " + command("lmm") + " fits. For a fixed effect "
+            "add factor(g); for logic use I()."
         )
     if formula.absorbed and not absorbs:
         fitters = Advice("`lm`, `iv` and `glm`", "`betahat fit` and `betahat iv`")

@@ -20,7 +20,7 @@ from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.linalg.matrix import Matrix
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.results import Titled
 from betahat.wording import counted, listing
 
@@ -92,7 +92,11 @@ def influence(
     if fit.dependence.modelled:
         raise BetahatError(
             "`influence` leaves out one row at a time, and this fit's rows are correlated. "
-            "Use it on the `lm` fit, or refit without a group by " + option("subset") + "."
+            "Use it on the "
+            + command("lm")
+            + " fit, or refit without a group by "
+            + option("subset")
+            + "."
         )
     if demeaning := demeaning_of(rows):
         demeaning.require_exact("`influence`", "Absorb fewer effects, or use `check`.")

@@ -22,7 +22,7 @@ from betahat.linalg.collinearity import (
     share_explained,
     variance_inflation,
 )
-from betahat.notes import Advice, Note
+from betahat.notes import Note, command
 from betahat.results import Titled
 from betahat.wording import listing, number
 
@@ -139,7 +139,7 @@ def _overlap_note(fit: Fit, names: list[str]) -> Note:
                 f"There is little variation in {listing(within, most=5)} within the levels of "
                 f"`{factor.name}`. Only that variation is used, so the intervals are wide.",
             )
-    test = Advice("`hypothesis`", "`betahat test`")
+    test = command("hypothesis")
     return Note(
         "collinear",
         f"The other terms nearly determine {listing(names, most=5)}, which widens those intervals "

@@ -26,6 +26,7 @@ from betahat.estimators.linear import LinearFit
 from betahat.fit.likelihood import Likelihood, normal_loglik
 from betahat.linalg.roots import inverse_root
 from betahat.linalg.solution import Solution
+from betahat.notes import command
 
 METHODS = ("REML", "ML")
 # A direction whose scaled information is below this is not estimated, and costs no df.
@@ -46,7 +47,8 @@ class ProfiledLikelihood(NamedTuple):
             raise BetahatError(
                 "The errors' structure cannot be estimated from this model's residuals: it "
                 "fits perfectly, or has nearly as many coefficients as rows. Use fewer terms, or "
-                "`lm`."
+                + command("lm")
+                + "."
             )
         return cls(n, np.flatnonzero(ordinary.factor.independent), reml)
 

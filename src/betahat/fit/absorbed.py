@@ -20,7 +20,7 @@ from betahat.design.effects import EffectLevels
 from betahat.formula.design import Design
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
-from betahat.notes import Note
+from betahat.notes import Note, command
 from betahat.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -126,7 +126,9 @@ class Absorbed:
                 f"classical covariance, for rows that name every effect, and up to {MOST_EXACT:,} "
                 "levels besides the largest effect's."
             )
-            yield Note("no_effect_variance", text, "Changes have intervals in `what_if`.")
+            yield Note(
+                "no_effect_variance", text, "Changes have intervals in " + command("what_if") + "."
+            )
 
     def table(self, solution: Solution) -> pl.DataFrame:
         """As fixest has them: the first effect holds the intercept, and the others start at 0."""

@@ -16,6 +16,7 @@ from betahat.design.batch import Batch
 from betahat.design.demeaning import Demeaning, effects_on
 from betahat.errors import BetahatError
 from betahat.linalg.solution import Solution
+from betahat.notes import command
 
 C = TypeVar("C")
 Multiples = Callable[[Batch], Array]
@@ -188,13 +189,16 @@ NO_SCORES = Unavailable(
     "Use the fit's own standard errors.",
 )
 NO_LIKELIHOOD = Unavailable(
-    "a likelihood", "this kind of fit has none", "Test its terms with `hypothesis` or `anova`."
+    "a likelihood",
+    "this kind of fit has none",
+    "Test its terms with " + command("hypothesis") + " or `anova`.",
 )
 NO_DEVIANCE = Unavailable(
     "a generalised linear model", "this fit is not one", "Use the fit's own tests and intervals."
 )
 NO_SURVEY_LIKELIHOOD = NO_LIKELIHOOD.because(
-    "sampling weights have none", "Test terms with `hypothesis` or `anova`, or compare by `cv`."
+    "sampling weights have none",
+    "Test terms with " + command("hypothesis") + " or `anova`, or compare by `cv`.",
 )
 NO_REFIT = Unavailable(
     "to fit the model again to other rows",
@@ -202,10 +206,14 @@ NO_REFIT = Unavailable(
     "Use the fit's own standard errors, or `score` it on new rows.",
 )
 NO_LEAST_SQUARES = Unavailable(
-    "a least-squares fit", "this fit does not minimise a sum of squares", "Fit the model with `lm`."
+    "a least-squares fit",
+    "this fit does not minimise a sum of squares",
+    "Fit the model with " + command("lm") + ".",
 )
 NO_DISCOUNTS = Unavailable(
-    "a resistant fit", "this one counts every row in full", "Fit the model with `rlm`."
+    "a resistant fit",
+    "this one counts every row in full",
+    "Fit the model with " + command("rlm") + ".",
 )
 NO_GROUP_EFFECTS = Unavailable(
     "random or absorbed effects",

@@ -16,7 +16,7 @@ from betahat.fit.links import Link
 from betahat.fit.scales import choose_scale
 from betahat.fit.smearing import Smearing
 from betahat.linalg.matrix import Matrix
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 
 # The share of an error by which the smearing is moved, to find a derivative.
 _STEP = 2.0**-10
@@ -64,7 +64,9 @@ class MeanScale(NamedTuple):
             raise BetahatError(
                 f"A mean of `{link.name}` cannot be found from the residuals of "
                 f"`{fit.design.response}`, because {smearing.contradiction}. Model `{link.name}` "
-                "itself, such as by `glm` with "
+                "itself, such as by "
+                + command("glm")
+                + " with "
                 + option("link", "log")
                 + " and "
                 + option("cov", "HC3")

@@ -16,7 +16,7 @@ from betahat.fit.estimates import Estimates
 from betahat.formula import functions
 from betahat.formula.syntax import Node
 from betahat.linalg.collinearity import variance_inflation
-from betahat.notes import Advice, Note, option
+from betahat.notes import Advice, Note, command, option
 from betahat.wording import counted, listing, number
 
 SEARCHED = Note(
@@ -60,7 +60,7 @@ def _has_precision_weights(fit: Estimates) -> bool:
 
 
 def _as_sampling(fit: Estimates) -> str:
-    other = "" if fit.takes_sampling_weights else Advice("`lm`", "`betahat fit`") + " with "
+    other = "" if fit.takes_sampling_weights else command("lm") + " with "
     return other + option("weight_type", "sampling")
 
 

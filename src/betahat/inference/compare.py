@@ -16,7 +16,7 @@ from betahat.inference import wald
 from betahat.inference.deviance import by_deviance
 from betahat.inference.names import Names
 from betahat.inference.nesting import DifferentRowsError, embedding, on_common_rows
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.results import Test, f_test
 from betahat.wording import counted
 
@@ -115,7 +115,9 @@ def _of_effects(reduced: Fit, full: Fit) -> Test:
         if not any(columns <= others and slope == node for others, node in _spans(full)):
             raise BetahatError(
                 f"The fits are not nested: `{full.formula}` does not absorb every effect that "
-                f"`{reduced.formula}` does. Add the rest to it, or compare them with `rank`."
+                f"`{reduced.formula}` does. Add the rest to it, or compare them with "
+                + command("rank")
+                + "."
             )
     embedding(reduced, full)
     _check_families(reduced, full)
@@ -136,7 +138,9 @@ def _check_families(*fits: Fit) -> None:
     if families[0] != families[1] or fits[0].link.of_left_side != fits[1].link.of_left_side:
         raise BetahatError(
             f"The fits are not nested: one is by {fits[0].method} and the other by "
-            f"{fits[1].method}. Give both the same family and link, or compare them with `rank`."
+            f"{fits[1].method}. Give both the same family and link, or compare them with "
+            + command("rank")
+            + "."
         )
 
 
@@ -185,7 +189,7 @@ def _needs_likelihood(reduced: Fit, full: Fit) -> bool:
     if not nested_errors(ours, theirs):
         raise BetahatError(
             "The fits are not nested: their errors have different structures. Give the larger "
-            "model every part of the smaller one's, or compare them with `rank`."
+            "model every part of the smaller one's, or compare them with " + command("rank") + "."
         )
     if theirs.maximised:
         return bool(theirs.structure)
@@ -227,7 +231,9 @@ def _without_rows(reduced: Fit, full: Fit) -> Test:
     if None in shared or not (ours and theirs) or ours.whitened or theirs.whitened:
         raise BetahatError(
             "Without the data, only least-squares fits that are nested by name can be compared. "
-            "Fit both to the data again, or test the extra terms with `hypothesis`."
+            "Fit both to the data again, or test the extra terms with "
+            + command("hypothesis")
+            + "."
         )
     if math.isnan(ours.rss + theirs.rss):
         raise BetahatError("Comparing printouts needs each one's `sigma`. Give it to from_summary.")

@@ -18,6 +18,7 @@ from betahat.formula import functions
 from betahat.inference.plain import plain_solution
 from betahat.linalg.factor import rounding_error
 from betahat.linalg.matrix import Matrix
+from betahat.notes import command
 
 _SAME = 1e-10
 # One row in n moves the cross-products by about 1/n, which is far more than this.
@@ -110,8 +111,9 @@ def _by_regression(reduced: Fit, full: Fit, t: Array, named: Mask) -> Array:
     what = f"`{reduced.design.names[place]}`" if place < len(kept) - 1 else "the offset's change"
     raise BetahatError(
         f"The fits are not nested: {what} in `{reduced.formula}` is not a linear combination of "
-        f"the columns of `{full.formula}`. Add it to the larger model, or compare them with `rank` "
-        "or `cv`."
+        f"the columns of `{full.formula}`. Add it to the larger model, or compare them with "
+        + command("rank")
+        + " or `cv`."
     )
 
 

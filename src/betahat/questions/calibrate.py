@@ -22,7 +22,7 @@ from betahat.inference import wald
 from betahat.inference.marginal.axes import Axis, Predictors, as_number
 from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.points import repeated
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.questions.typical import as_given
 from betahat.results import Titled
 from betahat.wording import amount, listing, p_clause, percent
@@ -214,7 +214,9 @@ def calibrate(
     require(fit.ranges, "`calibrate`")
     if lags_in(fit.design.formula.variables):
         raise BetahatError(
-            "With lags, a response depends on several values of a predictor. Use `what_if` instead."
+            "With lags, a response depends on several values of a predictor. Use "
+            + command("what_if")
+            + " instead."
         )
     usual = "prediction" if fit.has_error_variance and not fit.distribution else "confidence"
     interval = check_choice("interval", interval or usual, ("prediction", "confidence"))

@@ -19,7 +19,7 @@ from betahat.linalg.factor import rounding_error
 from betahat.linalg.reduced import NEGLIGIBLE, Reduced
 from betahat.linalg.solution import Solution
 from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
-from betahat.notes import Advice, Note, option
+from betahat.notes import Note, command, option
 from betahat.progress import progress
 from betahat.selection.candidates import Candidate, Scope, Terms
 from betahat.selection.least_squares import LeastSquaresSpace
@@ -113,13 +113,13 @@ def _check_limits(scope: Scope) -> None:
     if len(free) > MOST_TERMS:
         raise BetahatError(
             f"An exact search takes at most {MOST_TERMS} terms, and this has {len(free):,}. "
-            "Use `stepwise` or `lasso`, or force some terms in with `keep`."
+            "Use " + command("stepwise") + " or `lasso`, or force some terms in with `keep`."
         )
     if (columns := sum(len(term.columns) for term in free)) > _MOST_FREE_COLUMNS:
         widest = max(free, key=lambda term: len(term.columns))
         raise BetahatError(
             f"An exact search takes at most {_MOST_FREE_COLUMNS:,} columns, and this has "
-            f"{columns:,}. Put `{widest.name}` in `keep`, or use `stepwise`."
+            f"{columns:,}. Put `{widest.name}` in `keep`, or use " + command("stepwise") + "."
         )
 
 
@@ -133,7 +133,7 @@ def _every_model(scope: Scope, max_size: int | None) -> list[Terms]:
             raise BetahatError(
                 f"Under a family every subset is fitted, and there are over {_MOST_FITTED:,}. "
                 "Use "
-                + Advice("`stepwise`", "--method both")
+                + command("stepwise")
                 + ", or fewer subsets by "
                 + option("max_size")
                 + " or "

@@ -17,7 +17,7 @@ from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 from betahat.linalg.solution import Solution
-from betahat.notes import option
+from betahat.notes import command, option
 
 MOST_STEPS = 200
 _MOST_HALVINGS = 40
@@ -233,6 +233,9 @@ def not_converged(model: Model) -> BetahatError:
     safe = "logit" if "logit" in family.links else "log"
     return BetahatError(
         f"The fit did not converge: under the {link} link, the best fit pushes some means to or "
-        "past the edge of what is possible. Use " + option("link", safe) + "; `what_if` then "
-        "gives differences and ratios of the means."
+        "past the edge of what is possible. Use "
+        + option("link", safe)
+        + "; "
+        + command("what_if")
+        + " then gives differences and ratios of the means."
     )

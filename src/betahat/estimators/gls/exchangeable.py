@@ -22,7 +22,7 @@ from betahat.estimators.gls.positions import RowPositions
 from betahat.linalg.coded import mixed, padded
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 
 _MOST_ENTRIES = 2**28
 
@@ -60,7 +60,9 @@ class Exchangeable(Correlation):
         if (longest := int(np.diff(means.sparse.indptr).max())) * len(self._groups) > _MOST_ENTRIES:
             raise BetahatError(
                 f"A group spans {longest:,} levels of a categorical term, which is too many to "
-                "decorrelate on so many rows. Merge levels, or use `lm` with "
+                "decorrelate on so many rows. Merge levels, or use "
+                + command("lm")
+                + " with "
                 + option("cluster")
                 + "."
             )
@@ -147,8 +149,9 @@ class Exchangeable(Correlation):
         return BetahatError(
             "The fit did not converge: the correlation falls to the least that a group of "
             f"{self._largest:,} rows allows, so the groups' means vary less than chance "
-            "would make them. Remove any term that fits each group's mean, or use `lmm`, "
-            "whose correlation is never negative."
+            "would make them. Remove any term that fits each group's mean, or use "
+            + command("lmm")
+            + ", whose correlation is never negative."
         )
 
 
@@ -176,9 +179,9 @@ class ZeroCorrelation(Independent):
     def notes(self, u: float) -> Iterator[Note]:
         yield Note(
             "correlation_at_zero",
-            "ρ is taken as 0, as in `lmm`. The groups' means vary so little that the likelihood "
-            f"rises to the least ρ that a group of {self._largest:,} rows allows, where that "
-            "group's mean would have no error.",
+            "ρ is taken as 0, as in a mixed model. The groups' means vary so little that the "
+            f"likelihood rises to the least ρ that a group of {self._largest:,} rows allows, where "
+            "that group's mean would have no error.",
         )
 
 
@@ -191,6 +194,6 @@ def exchangeable(positions: RowPositions, group: str) -> Exchangeable:
     if len(sizes := np.bincount(codes)) < 2:
         raise BetahatError(
             f"`{group}` has only one value in the rows used, and an exchangeable correlation "
-            "needs several groups. Check the column, or use `lm`."
+            "needs several groups. Check the column, or use " + command("lm") + "."
         )
     return Exchangeable(codes, sizes)

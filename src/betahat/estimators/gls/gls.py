@@ -33,7 +33,7 @@ from betahat.estimators.profiled import METHODS, ProfiledLikelihood
 from betahat.fit.request import Request
 from betahat.formula.terms import Formula
 from betahat.linalg.solution import Solution
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.wording import listing
 
 
@@ -92,14 +92,18 @@ def gls(
     errors = CovarianceSpec.of(cov, cluster, lags, time if kind in SERIAL else None)
     asked = asked_for(v is not None, correlation, group, time, variance, hac=kind == "HAC")
     request = Request.of(gls, arguments, errors)
-    refuse_sampling(request.weight_type, "`gls`", "Use `lm` with " + option("cluster") + ".")
+    refuse_sampling(
+        request.weight_type, "`gls`", "Use " + command("lm") + " with " + option("cluster") + "."
+    )
     if request.weight_type is FREQUENCY and (v is not None or time or asked.correlation == "ar1"):
         raise BetahatError(
             "Rows that are repeated by their frequencies have no order in time, and no place in "
             "`V`. Leave out " + option("weight_type") + "."
         )
     if kind == "DK":
-        raise BetahatError("DK errors are for `lm`. Use that, or " + option("cov", "CR2") + ".")
+        raise BetahatError(
+            "DK errors are for " + command("lm") + ". Use that, or " + option("cov", "CR2") + "."
+        )
     rows = _prepare(request, formula, as_source(data), asked)
     reml = method == "REML"
     with rows.between_passes():
@@ -182,11 +186,16 @@ def _decorrelation(
     if errors.clusters and all(
         correlation.crosses(positions.codes(name)) for name in errors.clusters
     ):
-        remedy = f"Cluster by `{asked.group}` or by larger units" if asked.group else "Use `lm`"
+        remedy = (
+            f"Cluster by `{asked.group}` or by larger units"
+            if asked.group
+            else "Use " + command("lm")
+        )
         raise BetahatError(
             "The errors are modelled as correlated across the clusters of "
             f"{listing(errors.clusters)}, which a clustered covariance takes to be independent. "
-            f"{remedy}."
+            + remedy
+            + "."
         )
     return Decorrelation(correlation, positions.spans).for_columns(positions.rows.reduce)
 
@@ -230,7 +239,7 @@ def _warnings(found: StructureEstimate) -> Iterator[Note]:
             "means_change_sign",
             "The fitted means change sign, so the variance is a power of their size, and rows "
             "with a mean near zero may dominate the fit.",
-            "Compare it with `lm` and " + option("cov", "HC3") + ".",
+            "Compare it with " + command("lm") + " and " + option("cov", "HC3") + ".",
         )
 
 

@@ -15,6 +15,7 @@ from betahat.design.frame import Frame, RowCounts
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.linalg.matrix import Matrix
+from betahat.notes import command
 
 
 class Spans(NamedTuple):
@@ -77,6 +78,6 @@ class RowPositions(NamedTuple):
         if len(self.rows.groups[name]) == self.whole.n:
             raise BetahatError(
                 f"Every value of `{name}` has a single row, so there is no correlation within its "
-                "groups to estimate. Check the column, or use `lm`."
+                "groups to estimate. Check the column, or use " + command("lm") + "."
             )
         return self.codes(name)

@@ -20,7 +20,7 @@ from betahat.estimators.gls.products import CrossAt
 from betahat.estimators.gls.search import StructureEstimate, StructureSearch
 from betahat.estimators.gls.whitening import ScaleByRow
 from betahat.estimators.profiled import Curvature
-from betahat.notes import option
+from betahat.notes import command, option
 
 _HIGHEST_POWER = 30.0
 _LONGEST_STEP = 2.0
@@ -78,7 +78,7 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
         cause = " Some fitted means are near zero or below it." if ordinary.min() <= 0 else ""
         raise BetahatError(
             f"The fit did not converge: the power of the mean keeps changing.{cause} Transform "
-            "the response, or use `lm` with " + option("cov", "HC3") + "."
+            "the response, or use " + command("lm") + " with " + option("cov", "HC3") + "."
         )
     ends = [end for end in found if end]
     best = ends[0] if len(ends) == 1 else min(ends, key=_preference)

@@ -19,6 +19,7 @@ from betahat.estimators.gls.products import CrossAt, WhitenedProducts
 from betahat.estimators.gls.whitening import Decorrelation, ScaleByLevel, ScaleByRow
 from betahat.estimators.profiled import Curvature, ProfiledLikelihood, error_axes, shortfall
 from betahat.linalg.solution import Solution
+from betahat.notes import command
 
 # MᵀV⁻¹M and log|V|, as a function of some parameters.
 CrossProductsAt = Callable[[Array], tuple[Array, float]]
@@ -94,7 +95,9 @@ class StructureSearch:
         if np.ptp([restricted.deviance(*each) for each in factors]) < _FLAT * self.likelihood.n:
             raise BetahatError(
                 "The correlation cannot be estimated: every value fits equally well, because the "
-                "formula already gives each group its own mean. Remove that term, or use `lm`."
+                "formula already gives each group its own mean. Remove that term, or use "
+                + command("lm")
+                + "."
             )
         return float(where.grid[np.argmin([self.likelihood.deviance(*each) for each in factors])])
 

@@ -27,7 +27,7 @@ from betahat.fit.capabilities import (
 )
 from betahat.fit.diagnosis import Diagnosis
 from betahat.fit.storage import fit_fields
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.results import Test
 from betahat.wording import listing
 
@@ -86,7 +86,7 @@ class IVFit(LinearFit):
     def least_squares(self) -> Unavailable:
         return NO_LEAST_SQUARES.because(
             "an instrumental-variables fit does not minimise its sum of squares",
-            "See the fit's `diagnostics`, or fit its first stage with `lm`.",
+            "See the fit's `diagnostics`, or fit its first stage with " + command("lm") + ".",
         )
 
     @cached_property

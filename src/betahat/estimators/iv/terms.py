@@ -11,7 +11,7 @@ from betahat.errors import BetahatError, suggestion
 from betahat.formula.lags import Lag, inputs
 from betahat.formula.syntax import column_node
 from betahat.formula.terms import Formula, Term, term_name
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.wording import listing
 
 
@@ -41,7 +41,9 @@ def listed_terms(name: str, given: str | Sequence[str], source: Source) -> list[
             )
         terms += formula.terms
     if not terms:
-        raise BetahatError(option(name) + " needs at least one term. Without any, use `lm`.")
+        raise BetahatError(
+            option(name) + " needs at least one term. Without any, use " + command("lm") + "."
+        )
     return list({frozenset(term): term for term in terms}.values())
 
 

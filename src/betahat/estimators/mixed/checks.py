@@ -24,7 +24,7 @@ from betahat.fit.diagnosis import (
 )
 from betahat.fit.estimates import Estimates
 from betahat.fit.normality import shapiro_wilk
-from betahat.notes import Advice
+from betahat.notes import Advice, command
 from betahat.results import f_tail
 
 _OUTLIERS = Check(
@@ -106,7 +106,9 @@ def _spread(products: Array) -> Diagnosis:
     text = f"The errors' spread {'grows' if centred[0, 1] > 0 else 'falls'} with the fitted value"
     if r2 < _NOTABLE_SPREAD**2:
         return found.ruled(MINOR, f"{text}, but by little.")
-    remedy = "Give weights, or compare with `lm` and errors clustered by the groups."
+    remedy = (
+        "Give weights, or compare with " + command("lm") + " and errors clustered by the groups."
+    )
     return found.ruled(PROBLEM, f"{text}, so the intervals may mislead.", remedy)
 
 

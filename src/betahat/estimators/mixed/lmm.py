@@ -30,7 +30,7 @@ from betahat.fit.request import Request
 from betahat.formula.random import grouping_columns, random_terms
 from betahat.formula.terms import Formula
 from betahat.linalg.solution import Solution
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 
 _COVARIANCES = {"satterthwaite": satterthwaite, "kenward-roger": kenward_roger}
 
@@ -65,7 +65,9 @@ def lmm(
         level: The confidence level of the intervals.
     """
     request = Request.of(lmm, locals())
-    refuse_sampling(request.weight_type, "`lmm`", "Use `lm` with " + option("cluster") + ".")
+    refuse_sampling(
+        request.weight_type, "`lmm`", "Use " + command("lm") + " with " + option("cluster") + "."
+    )
     method, df = check_choice("method", method, METHODS), check_choice("df", df, _COVARIANCES)
     if df == "kenward-roger" and method == "ML":
         raise BetahatError("Kenward and Roger's method needs " + option("method", "REML") + ".")
@@ -118,7 +120,9 @@ def _prepare(
         formula = request.expanded(formula, source, grouping_columns(formula))
     if not (terms := random_terms(formula)):
         raise BetahatError(
-            "The formula has no random term. Name the groups, as in y ~ x + (1 | g), or use `lm`."
+            "The formula has no random term. Name the groups, as in y ~ x + (1 | g), or use "
+            + command("lm")
+            + "."
         )
     varying = [term for each in terms for term in each.effects.terms]
     every = formula._replace(terms=tuple(dict.fromkeys([*formula.terms, *varying])), random=())

@@ -19,6 +19,7 @@ from scipy.optimize import minimize
 from betahat.arrays import Array, Mask
 from betahat.errors import BetahatError
 from betahat.estimators.mixed.deviance import Evaluation, MixedDeviance
+from betahat.notes import command
 
 MOST_STEPS = 200
 _MOST_SCORING_STEPS = 60
@@ -226,5 +227,5 @@ def _too_little_within() -> BetahatError:
     return BetahatError(
         "The fit did not converge: the groups' own coefficients fit the response almost exactly, "
         "which leaves no variation within groups. Check for repeated rows, or model one row for "
-        "each group with `lm`."
+        "each group with " + command("lm") + "."
     )

@@ -29,7 +29,7 @@ from betahat.fit.links import generalized_link
 from betahat.formula.lookup import find_terms
 from betahat.linalg.shift import Shift
 from betahat.linalg.standardized import Scaling
-from betahat.notes import Advice, Note, option
+from betahat.notes import Advice, Note, command, option
 from betahat.wording import listing
 
 Lambdas = float | Sequence[float] | Array | None
@@ -273,5 +273,5 @@ def _least_squares_warnings(rows: Rows, scaling: Scaling, thetas: Array) -> Iter
             "cancelling",
             "At the smallest λ, large coefficients of nearly dependent columns cancel, and may "
             "have few correct digits.",
-            "For no penalty at all, use `lm`.",
+            "For no penalty at all, use " + command("lm") + ".",
         )

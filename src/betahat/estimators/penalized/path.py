@@ -30,7 +30,7 @@ from betahat.fit.smearing import Smearing
 from betahat.fit.storage import design_to_saved
 from betahat.fit.support import Extent, Support
 from betahat.formula.design import Design
-from betahat.notes import option
+from betahat.notes import command, option
 from betahat.results import Titled
 from betahat.wording import amount
 
@@ -125,7 +125,11 @@ class PenaltyPath(PathCoefficients):
         if interval is not None:
             raise BetahatError(
                 "A penalised fit has no intervals: its estimates are biased by design, by an "
-                "unknown amount. Leave out " + option("interval") + ", or use `lm`."
+                "unknown amount. Leave out "
+                + option("interval")
+                + ", or use "
+                + command("lm")
+                + "."
             )
         penalty = self.penalty(at)
         found = predict(self.prediction_equation(penalty), new, scale, keep, subset, output)

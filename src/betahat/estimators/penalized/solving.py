@@ -18,6 +18,7 @@ from betahat.errors import BetahatError
 from betahat.estimators.penalized.training import LeftOutFold, Training, from_factors, training
 from betahat.linalg.elastic import ConvergenceError, elastic_path
 from betahat.linalg.ridge import IllConditionedError
+from betahat.notes import command
 from betahat.progress import progress
 from betahat.wording import amount
 
@@ -69,7 +70,9 @@ class LeastSquaresPaths:
         except ConvergenceError as error:
             raise BetahatError(
                 f"The optimality conditions could not be met at λ = {amount(error.args[0])}, where "
-                "the columns are too nearly dependent. Use larger `lambdas`, or `lm` for λ = 0."
+                "the columns are too nearly dependent. Use larger `lambdas`, or "
+                + command("lm")
+                + " for λ = 0."
             ) from None
         return thetas, ErrorCurve.of(folds, errors, sets.weights)
 

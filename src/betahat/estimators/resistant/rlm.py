@@ -29,7 +29,7 @@ from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.resistant import ResistantEstimate, resistant_fit
 from betahat.linalg.solution import Solution
-from betahat.notes import Advice, Note, option
+from betahat.notes import Note, command, option
 
 _VANISHING = 1e-30
 _EXACT = "most rows lie exactly on the fit"
@@ -70,7 +70,7 @@ def rlm(
     if request.weight_type is SAMPLING:
         raise BetahatError(
             "A resistant fit takes no sampling weights. For the median, which also resists "
-            "outliers, use " + Advice("`rq`", "`betahat quantile`") + "."
+            "outliers, use " + command("rq") + "."
         )
     rows = request.rows(formula, data)
     rows.source.require_memory("`rlm`")
@@ -177,7 +177,7 @@ def _warnings(found: ResistantEstimate, plain: Solution, n: int) -> Iterator[Not
             "Try fewer terms, or the other " + option("method") + ".",
         )
     if not found.scale and not plain.perfect and n > plain.rank:
-        glm = Advice("`glm`", "`betahat fit --family`")
+        glm = command("glm")
         yield Note(
             "exact_majority",
             f"There are no standard errors: {_EXACT}, and the others count for nothing.",

@@ -21,7 +21,7 @@ from betahat.formula.lags import history, is_plain
 from betahat.formula.syntax import Node
 from betahat.inference.marginal.axes import Axis, in_words
 from betahat.linalg.matrix import Matrix
-from betahat.notes import Advice
+from betahat.notes import command
 from betahat.wording import listing
 
 # With this step, a five-point difference loses as much to rounding as to curvature.
@@ -169,7 +169,7 @@ def _derivative(design: Design, node: Node, block: Block, name: str, spread: Arr
         where = _where(design, node, block, jumps)
         raise BetahatError(
             f"`{node.label}` jumps {where}, so it has no slope there. Use "
-            + Advice("`what_if`", "`betahat what-if`")
+            + command("what_if")
             + " instead."
         )
     return near + (near - far) / 3

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.arrays import Indices
 from betahat.errors import BetahatError
 from betahat.estimators.glm.auxiliary import FamilyModel
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.questions.causal.arms import Arms
 from betahat.questions.causal.balance import TRIM_OR_SUBSET
 from betahat.questions.causal.estimators import Study
@@ -20,7 +20,11 @@ def require_events(glm: FamilyModel, study: Study, labels: tuple[str, str]) -> N
         if abs(edge := glm.edge(study.outcome[arm]).mean()) == 1:
             raise BetahatError(
                 f"The arm {label!r} has {'only' if edge > 0 else 'no'} events, so the effect has "
-                "no interval. Give more rows, or fit `glm` with " + option("method", "firth") + "."
+                "no interval. Give more rows, or fit "
+                + command("glm")
+                + " with "
+                + option("method", "firth")
+                + "."
             )
 
 

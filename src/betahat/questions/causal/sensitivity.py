@@ -17,7 +17,7 @@ from betahat.errors import BetahatError, check_fraction
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.inference.names import Names
-from betahat.notes import Note
+from betahat.notes import Note, command
 from betahat.results import Titled, estimate_table, t_quantile
 from betahat.wording import amount, listing, number, percent
 
@@ -112,7 +112,7 @@ def sensitivity(
     if require(fit.least_squares, "`sensitivity`").whitened:
         raise BetahatError(
             "`sensitivity` holds for ordinary or weighted least squares only, and this fit models "
-            "its errors' variance or correlation. Give it a fit from `lm`."
+            "its errors' variance or correlation. Give it a fit from " + command("lm") + "."
         )
     level = check_fraction("level", fit.level if level is None else level)
     reduce = 1.0 if reduce == 1 else check_fraction("reduce", reduce, 0.5)

@@ -22,7 +22,7 @@ from betahat.estimators.glm.auxiliary import FamilyModel, Predictions
 from betahat.formula.evaluate import evaluate
 from betahat.formula.syntax import Node
 from betahat.linalg.matrix import Matrix
-from betahat.notes import Note, option
+from betahat.notes import Note, command, option
 from betahat.questions.causal.submodels import ColumnRegression, SubmodelEffect
 from betahat.wording import amount, counted
 
@@ -200,7 +200,9 @@ def standardise(
         raise BetahatError(
             f"`{settings.variables[0].label}` helps to predict some outcomes perfectly "
             "(separation), as when one of its levels has no events, so its effect has no interval. "
-            "Merge rare levels, use fewer terms, or fit `glm` with "
+            "Merge rare levels, use fewer terms, or fit "
+            + command("glm")
+            + " with "
             + option("method", "firth")
             + "."
         )

@@ -22,7 +22,7 @@ from betahat.inference.marginal.axes import Axis, Predictors
 from betahat.inference.marginal.grid import ReferenceGrid
 from betahat.inference.marginal.observed import observed_means
 from betahat.inference.marginal.quantities import Quantities
-from betahat.notes import Advice, Note
+from betahat.notes import Note, command
 from betahat.questions.explaining.findings import RATIO, Finding
 from betahat.questions.explaining.sizes import Size, Subject
 from betahat.questions.outcome import Difference, Outcome
@@ -166,7 +166,7 @@ class Averages:
                 "odds_ratio",
                 "An odds ratio compares odds, not chances. Unless the event is rare, it lies "
                 "further from 1 than the ratio of the two chances does.",
-                Advice("`what_if`", "`betahat what-if`") + " gives that ratio, with its interval.",
+                command("what_if") + " gives that ratio, with its interval.",
             )
 
 

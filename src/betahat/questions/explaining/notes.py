@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from betahat.design.weights import PRECISION
 from betahat.fit.fit import Fit
-from betahat.notes import Advice, Note, option
+from betahat.notes import Advice, Note, command, option
 from betahat.questions.causes import carry_over_notes, causal_note
 from betahat.questions.explaining.comparisons import ComparedFinding, Comparer
 from betahat.questions.explaining.differences import PARALLEL_TRENDS, Statement
@@ -71,7 +71,7 @@ def _on_scale(comparer: Comparer) -> Iterator[Note]:
             "its geometric mean.",
         )
     elif not (link.linear or outcome.logged):
-        call = Advice("`what_if`", "`betahat what-if`") + " with " + option("scale", "response")
+        call = command("what_if") + " with " + option("scale", "response")
         remedy = f"For `{link.name}` itself, use " + call + "."
         yield Note("model_scale", f"Differences are in {outcome.name}.", remedy)
 
