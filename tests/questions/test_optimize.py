@@ -227,7 +227,7 @@ def test_a_mean_that_overflows_or_rounds_to_its_limit_has_no_best_value(family, 
 def test_the_direction_does_not_depend_on_whether_smearing_holds():
     rng = np.random.default_rng(0)
     x, noise = rng.uniform(1, 10, 500), rng.normal(size=500)
-    responses = 1 / (2 - x / 10 + noise / 50), np.exp(x / 4 + noise / 2)
+    responses = 1 / (2 - x / 10 + noise / 50), np.exp(x / 8 + noise / 3)
     fits = [bh.lm("I(1 / y) ~ x", {"x": x, "y": y}) for y in responses]
     even, uneven = (bh.optimize(fit, over="x") for fit in fits)
     assert (even.objective, uneven.objective) == ("y", "I(1/y)")
