@@ -248,3 +248,8 @@ def test_a_footnote_names_reml_only_if_a_fit_uses_it():
     fits = [bh.lm(f"{y} ~ TV", bh.example("marketing")) for y in ("sales", "radio")]
     shown = bh.side_by_side(*fits, statistics="aic").to_text()
     assert "do not compare across different rows or responses" in shown and "REML" not in shown
+
+
+def test_a_mixed_models_r2_is_said_to_be_marginal(marketing):
+    fits = bh.lm("sales ~ TV", marketing), bh.lmm("sales ~ TV + (1 | region)", marketing)
+    assert "(2) – R² is that of the fixed terms alone" in bh.side_by_side(*fits).to_text()

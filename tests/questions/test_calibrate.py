@@ -71,3 +71,9 @@ def test_the_band_is_scheffes():
     band = fit.predict(interval="band", level=0.9).table
     multiples = (band["conf_high"] - band["estimate"]) / band["std_error"]
     assert_allclose(multiples, np.sqrt(3 * stats.f.ppf(0.9, 3, 37)))
+
+
+def test_the_title_says_which_absorbed_effect_is_meant():
+    fit = bh.lm("y ~ x | g", DATA)
+    assert "At g = b\n" in bh.calibrate(fit, 12, at={"g": "b"}).title
+    assert "At the mean effect of g\n" in bh.calibrate(fit, 12).title

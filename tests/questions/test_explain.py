@@ -259,3 +259,9 @@ def test_a_backtick_in_a_level_stays_and_marks_no_name(data, tmp_path):
     assert "`x`" not in " ".join(said.sentences)
     bh.export(said, tmp_path / "said.md")
     assert r"g is O\`Brien rather than" in (tmp_path / "said.md").read_text()
+
+
+def test_the_plot_names_the_scale_of_its_differences(data):
+    fits = bh.glm("won ~ x", data, family="binomial"), bh.lm("log(income) ~ x", data)
+    labels = [bh.plot(bh.explain(fit)).axes[0].get_xlabel() for fit in fits]
+    assert labels == ["Difference on the logit scale", "Difference in log(income)"]

@@ -239,3 +239,8 @@ def test_a_quantile_is_not_called_an_expected_value(marketing):
     fit = bh.rq("sales ~ TV", marketing, quantile=0.9)
     assert bh.optimize(fit, over="TV").sentence.startswith("The highest 90th percentile of sales")
     assert "expected" not in bh.optimize(fit, over="TV", objective="20*sales - TV").sentence
+
+
+def test_absorbed_effects_are_at_their_mean_with_no_advice_about_rows(marketing):
+    notes = bh.optimize(bh.lm("sales ~ TV | region", marketing), over="TV").notes
+    assert [note.remedy for note in notes if note.code == "average_effects"] == [""]

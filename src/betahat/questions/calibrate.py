@@ -49,7 +49,7 @@ class CalibrationCurve:
         self.name = _variable(predictors, variable)
         inputs = {*fit.effect_inputs, *(n for node in fit.error_inputs for n in node.columns())}
         extra = inputs.difference(predictors.names) if isinstance(at, Mapping) else set()
-        self._extra = {name: at[name] for name in extra if name in at}
+        self._extra = {name: at[name] for name in sorted(extra) if name in at}
         at = {name: value for name, value in at.items() if name not in extra} if extra else at
         self.held = _held(predictors, self.name, predictors.settings("at", at))
         low, high = self.range = predictors.extent(self.name)[:2]
@@ -72,6 +72,16 @@ class CalibrationCurve:
         new = {self.name: x, **self._extra, **as_given(self.fit.design, self.held)}
         found = self.fit.predict(new, interval=self.interval, level=self.level, scale="model")
         return np.asarray(found.table.select(_BAND).to_numpy().T)
+
+    @property
+    def settings(self) -> list[str]:
+        """Where everything else is held, in words."""
+        held = {axis.name: axis.labels[0] for axis in self.held} | self._extra
+        absent = [name for name in self.fit.effect_inputs if name not in held]
+        return [
+            *(f"{name} = {value}" for name, value in held.items()),
+            *(f"the mean effect of {name}" for name in absent),
+        ]
 
     def _defined(self, x: Array) -> Array:
         """The values at which every term has a value, and any weight is positive."""
@@ -238,7 +248,7 @@ def calibrate(
     of = "one new observation" if interval == "prediction" else "a mean"
     of = of if link.quantile is None else f"the {link.centre}"
     lines = [f"The value of {curve.name} that gives {of} of {link.name}"]
-    if held := [f"{axis.name} = {axis.labels[0]}" for axis in curve.held]:
+    if held := curve.settings:
         lines.append(f"At {listing(held, quote='')}")
     lines.append(f"{percent(level)} intervals, by inverting the {interval} band")
     title, table = "\n".join(lines) + wald.under(fit.covariance), pl.DataFrame(columns)

@@ -152,7 +152,7 @@ def estimates(result: Result, *, terms: Terms = None) -> Figure:
         heading(result),
         [names[j] for j in places],
         result.table[places],
-        axis="Ratio" if ratios else "Mean" if means else "Estimate",
+        axis="Ratio" if ratios else "Mean" if means else getattr(result, "quantity", "Estimate"),
         caption=confidence(result),
         null=None if means else 0.0,
         ratios=ratios,

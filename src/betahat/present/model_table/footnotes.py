@@ -73,6 +73,8 @@ def _remarks(fit: Fit, variables: Container[str], with_r2: bool) -> Iterator[Not
         yield Note("covariance", f"Standard errors: {fit.covariance.description}.")
     if with_r2 and fit.least_squares and fit.least_squares.whitened:
         yield Note("whitened_r2", "R² is measured after allowing for the errors' structure.")
+    if with_r2 and fit.multilevel:
+        yield Note("marginal_r2", "R² is that of the fixed terms alone (marginal).")
     if with_r2 and "r2" in fit.statistics and fit.constant is None:
         yield Note("uncentred_r2", "R² is measured from zero, as there is no intercept.")
     reading = fit.rows.source.notes if fit.rows else ()

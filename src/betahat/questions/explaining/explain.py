@@ -38,6 +38,7 @@ class Explanation(Result):
         sentences: The overall association, each predictor in turn, and then the intercept.
         topics: For each sentence, its predictor, or "overall" or "Intercept".
         table: An estimate table of every comparison that is stated, on the model's scale.
+        quantity: What those estimates are, as for the axis of a plot.
         measure: How the conclusions' sizes are told.
         conclusions: One sentence for each predictor, with the test of all its terms.
     """
@@ -48,6 +49,7 @@ class Explanation(Result):
     table: pl.DataFrame
     notes: tuple[Note, ...]
     level: float
+    quantity: str = field(repr=False)
     measure: Outcome = field(repr=False)
     conclusions: tuple[Conclusion, ...] = field(repr=False)
 
@@ -124,8 +126,22 @@ def explanation(
     notes += reading_notes(comparer, names, described, stated, unclear=unclear)
     table = _table(described, stated, level)
     return Explanation(
-        title, sentences, topics, table, tuple(notes), level, comparer.measure, tuple(conclusions)
+        title,
+        sentences,
+        topics,
+        table,
+        tuple(notes),
+        level,
+        _quantity(fit),
+        comparer.measure,
+        tuple(conclusions),
     )
+
+
+def _quantity(fit: Fit) -> str:
+    if fit.link.generalized and not fit.link.linear:
+        return f"Difference on the {fit.link.function} scale"
+    return f"Difference in `{fit.design.response}`" if fit.design.response else "Difference"
 
 
 def _table(

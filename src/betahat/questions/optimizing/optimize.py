@@ -32,6 +32,8 @@ from betahat.wording import amount, listing, percent, unused
 MOST_VARIABLES = 50
 # The surface's points along each axis, for one variable and for two.
 _CURVE_POINTS, _GRID_POINTS = 372, 61
+# In place of `predict`'s note, which speaks of new rows.
+_MEAN_EFFECT = Note("average_effects", "The prediction is at the mean of the absorbed effects.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,7 +177,8 @@ def optimize(
     own = table if prediction.scale == means.link.scale else predicted(means.link.scale)[1]
     mean_and_ends = own["estimate", "conf_low", "conf_high"].to_numpy()[0]
     value, *ends = goal.of_means(np.tile(point, (3, 1)), mean_and_ends).tolist()
-    notes = [*limit_notes(problem, point, extrapolate), *prediction.notes]
+    notes = list(limit_notes(problem, point, extrapolate))
+    notes += [_MEAN_EFFECT if n.code == _MEAN_EFFECT.code else n for n in prediction.notes]
     if held:
         settings = listing((f"`{name}` at {a.labels[0]}" for name, a in held.items()), quote="")
         remedy = "Choose other values with " + option("at") + "."
