@@ -575,10 +575,29 @@ def test_uneven_groups_whose_correlation_falls_to_its_limit_have_none(method, va
     fit = bh.gls("y ~ x + z", uneven(0), **options, **EXCHANGEABLE)
     plain = bh.gls("y ~ x + z", uneven(0), **options)
     assert fit.structure.rho == 0 and fit.notes[0].code == "correlation_at_zero"
-    assert_allclose(fit.table[:, 1:], plain.table[:, 1:])
+    assert_allclose(fit.vcov, plain.vcov)
+    assert_allclose(fit.table["estimate"], plain.table["estimate"])
+    assert (fit.coefficients.df < plain.coefficients.df).all()
     assert_allclose(fit.aic, plain.aic + 2)
     fit.save(tmp_path / "fit.json")
     assert repr(bh.load(tmp_path / "fit.json")) == repr(fit)
+
+
+def test_a_correlation_taken_as_zero_still_costs_degrees_of_freedom(block_rows):
+    frame = uneven(0).with_columns(w=1 + pl.int_range(pl.len()) % 3 / 20)
+    block_rows(20)
+    fit = bh.gls("y ~ x + z", frame, weights="w", **EXCHANGEABLE)
+    assert fit.structure.rho == 0
+    # Satterthwaite's 2v²/Var(v), from the expected information of the two variance components.
+    x = frame.select(pl.lit(1), "x", "z").to_numpy() * np.sqrt(frame["w"].to_numpy())[:, None]
+    groups, reach = frame["g"].to_numpy(), np.linalg.pinv(x)
+    parts = np.array([np.eye(len(x)), groups[:, None] == groups])
+    projected = (parts[0] - x @ reach) @ parts
+    information = np.einsum("aij,bji->ab", projected, projected)
+    slopes = np.einsum("ki,aij,kj->ak", reach, parts, reach)
+    df = slopes[0] ** 2 / (slopes * np.linalg.solve(information, slopes)).sum(axis=0)
+    assert_allclose(fit.coefficients.df, np.maximum(df, 1))
+    assert df.min() < len(np.unique(groups))
 
 
 @pytest.mark.parametrize("kept", [1, 0.8])

@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from betahat.arrays import Array, Indices
+from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.estimators.gls import class_sums
 from betahat.estimators.gls.correlation import (
@@ -19,9 +21,11 @@ from betahat.estimators.gls.correlation import (
     SearchRange,
 )
 from betahat.estimators.gls.positions import RowPositions
+from betahat.estimators.profiled import Curvature, ProfiledLikelihood
 from betahat.linalg.coded import mixed, padded
 from betahat.linalg.groups import GroupSums
 from betahat.linalg.matrix import CrossProducts, Matrix
+from betahat.linalg.solution import Solution
 from betahat.notes import Note, command, option
 
 _MOST_ENTRIES = 2**28
@@ -183,6 +187,33 @@ class ZeroCorrelation(Independent):
             f"likelihood rises to the least ρ that a group of {self._largest:,} rows allows, where "
             "that group's mean would have no error.",
         )
+
+
+def curvature_at_zero(
+    whitened: Rows, group: str, solution: Solution, *, reml: bool, of_variances: Curvature | None
+) -> Curvature:
+    """That of any variances, and the expected one in ρ at 0, which is still only an estimate.
+
+    With J marking the pairs of rows in one group and P the projection on the m residual
+    directions, the restricted deviance's expected second derivative is tr(PJPJ) − tr(PJ)²/m.
+    """
+    sizes = whitened.groups[group].counts.astype(float)
+    n, rank = int(sizes.sum()), solution.rank
+    totals = whitened.reduce(
+        lambda b: GroupSums(b.whitened(), np.ones(b.n), whitened.group_codes(b, group), len(sizes))
+    )
+    sums = totals.matrix().dot(solution.basis)
+    between = sums @ sums.T
+    trace = n - between.trace()
+    squares = sizes @ sizes - 2 * sizes @ (sums**2).sum(axis=0) + (between**2).sum()
+    change = -block_diag(between, trace / (n - rank))
+    others = of_variances or Curvature(
+        ProfiledLikelihood.of(solution, n, reml=reml), np.empty((0, *change.shape)), np.eye(0)
+    )
+    return others._replace(
+        changes=np.concatenate([others.changes, [change]]),
+        hessian=block_diag(others.hessian, squares - trace**2 / (n - rank)),
+    )
 
 
 def _sums(total: Pass, codes: Indices, count: int) -> Matrix:

@@ -20,7 +20,12 @@ from betahat.errors import BetahatError, check_choice
 from betahat.estimators.assembly import assemble
 from betahat.estimators.gls.autoregressive import autoregressive
 from betahat.estimators.gls.correlation import Correlation, Independent
-from betahat.estimators.gls.exchangeable import NegativeAtLimit, exchangeable
+from betahat.estimators.gls.exchangeable import (
+    NegativeAtLimit,
+    ZeroCorrelation,
+    curvature_at_zero,
+    exchangeable,
+)
 from betahat.estimators.gls.fit import GLSFit
 from betahat.estimators.gls.known import as_square, known
 from betahat.estimators.gls.levels import check_levels, variance_by_level
@@ -115,8 +120,12 @@ def gls(
     else:  # what the blocks share is already that of these columns
         whitened, log_det = replace(rows, transforms=(decorrelation,)), 0.0
     solution, counts = least_squares(whitened)
+    if curvature and len(curvature.likelihood.kept) - 1 != solution.rank:
+        curvature = None
+    if wanted and group and isinstance(decorrelation.correlation, ZeroCorrelation):
+        curvature = curvature_at_zero(whitened, group, solution, reml=reml, of_variances=curvature)
     own: dict[str, Any] = {}
-    if curvature and len(curvature.likelihood.kept) - 1 == solution.rank > 0:
+    if curvature and solution.rank:
         # As in nlme, the standard errors have n − k under ML too.
         sigma = (solution.rss / (counts.used - solution.rank)) ** 0.5
         own["covariance"] = curvature.satterthwaite(solution, sigma)
