@@ -345,3 +345,19 @@ def test_few_clusters_are_a_fold_each_even_with_others_nested_in_them():
     table = {"x": x, "y": y, "firm": np.arange(80) // 4, "industry": np.arange(80) // 16}
     fit = bh.lm("y ~ x", table, cluster=["firm", "industry"])
     assert bh.cv(fit).mse == pytest.approx(bh.cv(fit, folds="industry").mse)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_each_refit_smears_with_its_sampling_weights(unit):
+    rng = np.random.default_rng(0)
+    x, e = rng.normal(size=(2, 90))
+    y, w, fold = np.exp(x + e / 2), unit * (0.2 + e**2), np.arange(90) % 3
+    table = pl.DataFrame({"x": x, "y": y, "w": w, "fold": fold})
+    fit = bh.lm("log(y) ~ x", table, weights="w", weight_type="sampling")
+    means = np.empty(90)
+    for held in (fold == each for each in range(3)):
+        beta = np.polyfit(x[~held], np.log(y[~held]), 1, w=np.sqrt(w[~held]))
+        medians = np.exp(np.polyval(beta, x))
+        means[held] = medians[held] * np.average((y / medians)[~held], weights=w[~held])
+    expected = np.average((y - means) ** 2, weights=w)
+    assert bh.cv(fit, folds="fold", scale="response").mse == pytest.approx(expected)

@@ -20,6 +20,8 @@ from betahat.selection.concordance import Concordance
 
 # Up to this many, predicting each row by every fold's models costs less than sorting the rows.
 _FEW_MODELS = 32
+# A group's share of the training rows' weight that is only rounding error.
+_EMPTY = 1e-12
 
 
 class Losses(NamedTuple):
@@ -70,7 +72,8 @@ class Losses(NamedTuple):
     def row_error(self) -> float:
         """The standard error of the overall `mean_loss`, with each row as a fold."""
         total = self.total()
-        spread = max(float(total.loss_squares / total.weight - total.mean_loss**2), 0)
+        mean = float(total.mean_loss)
+        spread = max(float(total.loss_squares / total.weight) - mean * mean, 0)
         return math.sqrt(spread / (total.n - 1)) if total.n > 1 else math.nan
 
 
@@ -194,7 +197,7 @@ def _smearing(fits: FoldFits, link: Link, measure: Measure) -> Array:
 
     def summed(batch: Batch) -> tuple[Array, Array]:
         dealt, sums, sizes = folds.of(batch), np.zeros(shape), np.zeros(shape[1:])
-        shares = measure.shares(batch)
+        shares = measure.shares(batch) * folds.rows.averaging_weights(batch)[:, None]
         for repeat, fold in folds.turns:
             fitted = folds.trains(dealt[repeat], fold)
             residuals = fits.residuals(batch, (repeat, fold))[:, fitted]
@@ -203,5 +206,7 @@ def _smearing(fits: FoldFits, link: Link, measure: Measure) -> Array:
         return sums, sizes
 
     sums, sizes = folds.rows.reduce(summed)
-    pooled = sums.sum(axis=-1, keepdims=True) / np.maximum(sizes.sum(axis=-1, keepdims=True), 1)
-    return np.where(sizes > 0.5, sums / np.maximum(sizes, 1), pooled)
+    total = sizes.sum(axis=-1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pooled = sums.sum(axis=-1, keepdims=True) / total
+        return np.where(sizes > _EMPTY * total, sums / sizes, pooled)
