@@ -174,3 +174,51 @@ def test_a_split_leaves_alone_the_columns_that_are_named_as_its_parts():
     plain = bh.stepwise("y ~ x + z", {"x": x, "z": z, "y": y + x + z}, split=0.5)
     named = bh.stepwise("y ~ .", {"Searched": x, "held out": z, "y": y + x + z}, split=0.5)
     assert list(named.best.coef.values()) == pytest.approx(list(plain.best.coef.values()))
+
+
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("negbin", {"family": "negbin"}),
+        ("I(gamma / 1e12)", {"link": "log"}),
+        ("I(gamma / 1e12)", {"link": "inverse"}),
+    ],
+)
+def test_absorbed_effects_are_validated_as_indicators_are(response, options, data):
+    absorbed, listed = (
+        bh.cv(bh.glm(f"{response} ~ a {mark} g", data, **options), folds="fold") for mark in "|+"
+    )
+    assert absorbed.mse == pytest.approx(listed.mse, rel=1e-6, abs=0)
+
+
+def test_a_held_out_row_does_not_bound_a_refit_with_absorbed_effects(data):
+    rng = np.random.default_rng(1)
+    counts = data.with_columns(y=rng.poisson(20 + 4 * data["a"].to_numpy()))
+    counts[0, "a"], counts[0, "y"] = -8.0, 3  # the other rows give it a negative mean
+    options = {"family": "poisson", "link": "identity"}
+    means = held_out("y ~ a + g", counts, **options)
+    assert means[0] < 0
+    found = bh.cv(bh.glm("y ~ a | g", counts, **options), folds="fold")
+    assert found.mse == pytest.approx(np.mean((counts["y"].to_numpy() - means) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "y", "edge"),
+    [
+        ("binomial", "log", [0, 0, 0, 1, 0, 0, 1, 1], {"x": [9], "y": [1]}),
+        ("poisson", "identity", [1, 2, 3, 2, 4, 6, 9, 5], {"x": [-9], "y": [0]}),
+        ("negbin", "identity", [1, 0, 7, 0, 1, 20, 9, 0], {"x": [-9], "y": [0]}),
+    ],
+)
+def test_a_mean_past_the_responses_edge_counts_as_on_it(family, link, y, edge):
+    fit = bh.glm("y ~ x", {"x": [0] * 4 + [1] * 4, "y": y}, family=family, link=link)
+    assert bh.score(fit, edge).deviance == 0
+
+
+def test_an_impossible_mean_gives_an_infinite_deviance(data):
+    rng = np.random.default_rng(1)
+    costs = data.with_columns(y=rng.gamma(50, 20 + 4 * data["a"].to_numpy()))
+    costs[0, "a"], costs[0, "y"] = -8.0, 30.0
+    fit = bh.glm("y ~ a", costs, family="gamma", link="identity")
+    assert bh.cv(fit, folds="fold").deviance == np.inf
+    assert np.inf in [bh.holdout(fit, seed=seed).deviance for seed in range(6)]

@@ -348,6 +348,7 @@ def all_but_each(parts: list[T], merge: Callable[[T, T], T] = add) -> Iterator[T
         yield merge(before, after.pop()) if after else before
 
 
+@np.errstate(invalid="ignore")  # a deviance can be infinite
 def pooled_error(squares: Array, weight: Array) -> tuple[Array, Array]:
     """Each model's mean squared error and its standard error, which is glmnet's `cvsd`.
 

@@ -21,8 +21,8 @@ from betahat.design.rows import Rows
 from betahat.design.singletons import at_a_bound, informative, keeping
 from betahat.errors import BetahatError
 from betahat.estimators.glm.families import NegativeBinomial
-from betahat.estimators.glm.model import Model, Observations, observations
-from betahat.estimators.glm.newton import MOST_STEPS, Point, not_converged
+from betahat.estimators.glm.model import Model, Observations, observations, passes_over
+from betahat.estimators.glm.newton import MOST_STEPS, Point, Problem, not_converged
 from betahat.estimators.glm.separation import open_edges
 from betahat.estimators.glm.solve import negative_binomial
 from betahat.notes import Note
@@ -112,6 +112,13 @@ class AbsorbedProblem:
             return found
         return found._replace(offset=found.offset + effects_on(self.effects, at.values, batch)[0])
 
+    def _eta(self, rows: Observations, theta: Array) -> Array:
+        """A row that a refit leaves out must not bound it, so it gets a mean that all allow."""
+        eta = rows.eta(theta)
+        if self.multiples:
+            eta[rows.weights == 0] = self.model.link(np.array([0.5]))[0]
+        return eta
+
     @cached_property
     def _batches(self) -> list[Batch] | None:
         """Those of a table in memory, kept for every step if they take little room."""
@@ -141,7 +148,7 @@ class AbsorbedProblem:
         model, rows = self.model, self.observed(at, batch)
         with np.errstate(all="ignore"):
             if at:
-                matrix, deviance = model.newton_rows(rows, rows.eta(at.theta), expected)
+                matrix, deviance = model.newton_rows(rows, self._eta(rows, at.theta), expected)
             else:
                 guess = (rows.y + effects_on(*self._level_means, batch)[0]) / 2
                 matrix, deviance = model.first_rows(rows, guess), 0.0
@@ -219,9 +226,12 @@ class AbsorbedProblem:
         """The maximum, with the expected information."""
         if start is None:
             _ = self._level_means  # its pass must not start within another
-        found = self.at(start)
-        if found and (start is None or self.constraints is not None):
-            found = self.at(found.at.moved(self._step(found)[0]))
+        found = first = self.at(start)
+        if first and (start is None or self.constraints is not None):
+            found = self.at(first.at.moved(self._step(first)[0]))
+        if first and not found and start is None:  # that step gave some row an impossible mean
+            plain = Problem(self.model, passes_over(self.rows), self.rows.shift)
+            found = self.at(first.at._replace(theta=plain.constant_mean()))
         if not found:
             raise not_converged(self.model)
         for _ in range(MOST_STEPS):
@@ -230,7 +240,9 @@ class AbsorbedProblem:
                 return self._finished(found, step)
             found = self._descend(found, self._with_exact_totals(found, step))
             gain = point.deviance - found.point.deviance
-            if length > _MARCHING and gain < _NEGLIGIBLE * point.weight:
+            # Other families' deviances, and η under some links, have the response's units.
+            size = point.weight if self.model.family.discrete else point.deviance
+            if length > _MARCHING * self._unit(point) and gain < _NEGLIGIBLE * size:
                 if self.multiples or self.constraints is not None:
                     return found.centred(found.at)  # all that is finite has settled
                 self._check_separation(step)
@@ -307,7 +319,7 @@ class AbsorbedProblem:
         def passes(found: Iterate, measure: Callable[[Observations, Array], Any]) -> Any:
             def of(batch: Batch) -> Any:
                 rows = self.observed(found.at, batch)
-                return measure(rows, rows.eta(found.at.theta))
+                return measure(rows, self._eta(rows, found.at.theta))
 
             return self.rows.reduce(of)
 

@@ -290,7 +290,8 @@ class GLMFit(Fit):
         rows, theta = self.require_rows("This").untransformed(), self.solution.theta
         problem = AbsorbedProblem(self.model, rows, absorbed.effects, constraints)
         problem = problem.reweighted(multiples) if multiples else problem
-        found = problem.maximise(Coefficients(theta, absorbed.values(theta)))
+        start = Coefficients(theta, absorbed.values(theta))
+        found = problem.solve(start) if multiples else problem.maximise(start)
         return corrected(problem, found).found if self.corrected else found
 
     def _rise(self, constraints: Array) -> float:

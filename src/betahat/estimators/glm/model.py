@@ -167,9 +167,16 @@ class Model(NamedTuple):
         return working(rows, np.where(usable, information, 0), np.where(usable, score, 0))
 
     def unit_deviance(self, y: Array, eta: Array) -> Array:
-        """Each row's deviance, for a weight of 1."""
+        """Each row's deviance, for a weight of 1.
+
+        A new row's mean can be impossible, such as a risk above 1. One that passes the edge where
+        the response lies counts as on it, and a deviance that cannot be found is infinite.
+        """
         with np.errstate(all="ignore"):
-            return self.family.deviance(y, self.link.moments(eta))
+            each = self.family.deviance(y, mean := self.link.moments(eta))
+            if not self.family.allows(mean):
+                each = np.where(self.family.edge(y) * (mean.value - y) > 0, 0, each)
+        return np.where(np.isnan(each), np.inf, each)
 
     def deviance(self, rows: Observations, mean: Mean) -> float:
         """Infinite if some mean is impossible."""

@@ -155,14 +155,16 @@ class Problem:
             return point
         if (point := self.at(None)) and (point := self._after(point)):
             return point
-        if self.constraints is None and (point := self.at(self._constant())):
+        if self.constraints is None and (point := self.at(self.constant_mean())):
             return point
         raise not_converged(self.model)
 
     def _after(self, point: Point) -> Point | None:
         return self.at(point.theta + point.step.basis @ point.move(self.constraints))
 
-    def _constant(self) -> Array:
+    def constant_mean(self) -> Array:
+        """The θ that gives every row the mean response, if the offsets are equal."""
+
         def sums(rows: Observations) -> Array:
             weights = np.broadcast_to(rows.weights, rows.y.shape)
             return np.array([weights.sum(), weights @ rows.y, (weights * rows.offset).sum()])

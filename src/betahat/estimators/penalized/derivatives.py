@@ -58,9 +58,9 @@ def _no_columns(rows: Observations) -> Matrix:
 
 def _held_out(model: Model, rows: Observations, etas: Array) -> Array:
     """The deviance of some rows, for each row of linear predictors."""
-    with np.errstate(all="ignore"):
+    with np.errstate(over="ignore"):
         each = model.unit_deviance(rows.y, etas + rows.offset)
-        return np.asarray((rows.weights * np.where(np.isnan(each), np.inf, each)).sum(axis=1))
+        return np.asarray((rows.weights * each).sum(axis=1))
 
 
 class LongTable:

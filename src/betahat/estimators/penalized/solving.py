@@ -35,8 +35,7 @@ class ErrorCurve(NamedTuple):
         """From each fold's weighted sum of losses at each λ, and its weight. None without folds."""
         if folds is None:
             return None
-        with np.errstate(invalid="ignore"):  # a deviance can be infinite
-            curve = pooled_error(np.array([losses]), weights[None, :, None])
+        curve = pooled_error(np.array([losses]), weights[None, :, None])
         return cls(folds.description, *map(frozen, curve))
 
 
