@@ -75,3 +75,26 @@ def test_mistakes(command, arguments, message):
     status, out, errors = command(*arguments)
     assert (status, out) == (2, "")
     assert message in errors
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["sex ~ bill_depth_mm", "--family", "binomial"],
+        ["body_mass_g ~ bill_depth_mm | sex"],
+    ],
+)
+def test_a_glm_or_absorbed_effects_are_compared_between_two_groups(command, model):
+    options = ["--by", "species", "--subset", "species != 'Gentoo'", "--terms", "bill_depth_mm"]
+    status, out, errors = command("compare", "example:penguins", *model, *options)
+    assert status == 0 and out.startswith("species: Adelie against Chinstrap"), errors
+
+
+def test_two_groups_may_share_no_cluster(command, tmp_path):
+    rows = (f"{k * k % 11},{k % 7},{k // 4},{k % 2},{k // 20}" for k in range(40))
+    (tmp_path / "rows.csv").write_text("\n".join(["y,x,site,within,between", *rows]))
+    for model in (["y ~ x", "--cluster", "site"], ["y ~ x + (1 | site)"]):
+        assert command("compare", "rows.csv", *model, "--by", "between")[0] == 0
+        assert (
+            "share levels of `site`" in command("compare", "rows.csv", *model, "--by", "within")[2]
+        )

@@ -156,7 +156,7 @@ def compare(
         return out.show(bh.compare_groups(a, b, terms=terms, level=model.level))
     first = _fitted(reduced, data, means, model, reading)
     if by:
-        return out.show(compare_by(first, by, model.subset, terms))
+        return out.show(compare_by(first, by, terms))
     source = first.require_rows("`compare`").source
     relative = str(full).lstrip().startswith((".", "~"))
     second = first.update(full) if relative else model.fit_to(str(full), source)

@@ -69,7 +69,8 @@ def compare_groups(
                 raise BetahatError(
                     "One group cannot estimate all of these: it has no finite estimate for "
                     f"{listing(lost, most=5)}. Remove that from both formulas, or choose other "
-                    "`terms`."
+                    + option("terms")
+                    + "."
                 )
         loadings = np.hstack([a.loadings, -b.loadings])
         return Combinations(a.estimate - b.estimate, loadings, a.estimable, covariance)
@@ -100,7 +101,7 @@ def _matching(a: Fit, b: Fit, places: list[int], every: bool) -> Array:
     if absent:
         raise BetahatError(
             f"Only one of the fits has {listing(absent, most=6)}. Fit the same model to both "
-            "groups, or name the shared coefficients in `terms`."
+            "groups, or name the shared coefficients in " + option("terms") + "."
         )
     return matching
 
