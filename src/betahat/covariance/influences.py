@@ -1,4 +1,4 @@
-"""The `Stacked` covariance, from influences. It holds even if a few units carry an estimate.
+"""The `Stacked` covariance from influence functions, corrected for units of high leverage.
 
 An estimate Σaᵢyᵢ has the influences aᵢeᵢ, for residuals e. Following Bell and McCaffrey (2002),
 each row's or cluster's influence is divided by √(1 − h), for its leverage h, and the t statistic

@@ -21,7 +21,7 @@ _WIDEST = float(stdtrit(1, 0.975))
 
 @dataclass(frozen=True, eq=False)
 class Widened(Covariance):
-    """A covariance whose degrees of freedom make up for what a second, safer one adds to it.
+    """A covariance with fewer degrees of freedom wherever a second, conservative one is larger.
 
     They fall until a 95% interval is as wide as it would be under the larger of the two.
 

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.arrays import Array, Indices
 
 
-def lots(positions: Indices, seed: int) -> Array:
+def row_uniforms(positions: Indices, seed: int) -> Array:
     """A uniform number for each row that depends only on its place.
 
     It is that element of the SplitMix64 sequence (Steele, Lea and Flood 2014).
@@ -19,17 +19,17 @@ def lots(positions: Indices, seed: int) -> Array:
     return (z ^ (z >> 31)) / 2.0**64
 
 
-class Lottery:
-    """The `size` rows with the smallest lots. Lotteries add over blocks.
+class RowSample:
+    """A random sample: the `size` rows with the smallest `row_uniforms`. Samples add over blocks.
 
     Attributes:
         values: What was kept of them, with the rows along the last axis, in their own order.
     """
 
     def __init__(self, drawn: Array, values: Array, size: int) -> None:
-        winners = np.sort(np.argpartition(drawn, size)[:size]) if len(drawn) > size else slice(None)
-        self._drawn, self.values, self._size = drawn[winners], values[..., winners], size
+        kept = np.sort(np.argpartition(drawn, size)[:size]) if len(drawn) > size else slice(None)
+        self._drawn, self.values, self._size = drawn[kept], values[..., kept], size
 
-    def __add__(self, other: Lottery) -> Lottery:
+    def __add__(self, other: RowSample) -> RowSample:
         values = np.concatenate([self.values, other.values], axis=-1)
-        return Lottery(np.concatenate([self._drawn, other._drawn]), values, self._size)
+        return RowSample(np.concatenate([self._drawn, other._drawn]), values, self._size)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 MOST_LOADED = 2**28
 
 
-class Watched(DataFile):
+class UnchangedFile(DataFile):
     """A file that is refused once it has changed, so that every pass reads the same rows.
 
     The keys of the `key=value` folders that it lies in are further columns.
@@ -53,7 +53,7 @@ class Watched(DataFile):
         self.names = [*self._file.names, *self._keys]
 
     @classmethod
-    def unite(cls, parts: Sequence[Watched]) -> None:
+    def unite(cls, parts: Sequence[UnchangedFile]) -> None:
         for reader in {type(part._file) for part in parts}:
             reader.unite([part._file for part in parts if type(part._file) is reader])
 
@@ -67,7 +67,7 @@ class Watched(DataFile):
 
     @classmethod
     def settle(cls, parts: Sequence[DataFile], columns: Sequence[str]) -> None:
-        watched = [part for part in parts if isinstance(part, Watched)]
+        watched = [part for part in parts if isinstance(part, UnchangedFile)]
         for reader in {type(part._file) for part in watched}:
             reader.settle([part._file for part in watched], watched[0]._stored(columns))
 
@@ -132,7 +132,7 @@ class Watched(DataFile):
 
 def open_files(path: str | os.PathLike[str], levels: Any = None, **options: Any) -> list[DataFile]:
     """The files at `path`, which must have the same columns. `options` are those of `read`."""
-    files = [Watched(part, **options) for part in list_parts(path, Options.of(**options))]
+    files = [UnchangedFile(part, **options) for part in list_parts(path, Options.of(**options))]
     for file in files[1:]:
         if odd := set(file.names) ^ set(files[0].names):
             raise BetahatError(
@@ -140,7 +140,7 @@ def open_files(path: str | os.PathLike[str], levels: Any = None, **options: Any)
                 f"them has {listing(sorted(odd))}. Give every part the same columns."
             )
     if len(files) > 1:
-        Watched.unite(files)
+        UnchangedFile.unite(files)
     if levels is not None:
         stated = {Stored(files).resolve(name): each for name, each in check_levels(levels).items()}
         for file in files:

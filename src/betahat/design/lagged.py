@@ -87,11 +87,11 @@ class Lagged(Extended):
         return Note("lag_step", f"Lags count in steps of {self.described} in `{time}`{within}.")
 
 
-class Steady(Extended):
-    """Chosen values, each taken to have lasted long enough for its lags to equal it."""
+class SteadyState(Extended):
+    """Rows of chosen values in a steady state: each lag of a column equals the column itself."""
 
     def select(self, names: Sequence[str], keep: Sequence[str] = ()) -> Source:
-        return Steady(self.inner.select(names, keep))
+        return SteadyState(self.inner.select(names, keep))
 
     def extend(self, block: Block) -> Block:
         return block
@@ -135,8 +135,8 @@ def with_lags(source: Source, lags: Sequence[Lag], timeline: Timeline) -> Lagged
     return Lagged(source, columns, timeline._replace(step=steps.unit), steps.step)
 
 
-class Placed:
-    """Rows that have a time and a group, in an order that finds one by both.
+class TimeIndex:
+    """The rows that have a time and a group, sorted so that one can be looked up by both.
 
     Attributes:
         positions: Their places in the input.
@@ -178,7 +178,7 @@ class Placed:
 
 def place_rows(
     source: Source, timeline: Timeline, positions: Indices | None = None, repeats: bool = False
-) -> Placed:
+) -> TimeIndex:
     """Some rows in memory, by default all that have a time. It may recur only if `repeats`."""
     block = source.head(source.height or 0)
     if positions is None:
@@ -186,7 +186,7 @@ def place_rows(
         positions = np.flatnonzero(~missing)
     frame = Frame(positions, {}, None, RowCounts(len(positions)))
     batch = Batch(Matrix(np.empty((0, len(positions)))), frame, block)
-    placed = Placed(batch, timeline, source.kinds[timeline.time])
+    placed = TimeIndex(batch, timeline, source.kinds[timeline.time])
     if not repeats and (pair := placed.first_repeat()):
         raise _repeated_time(source, batch, timeline, *pair)
     return placed

@@ -12,7 +12,7 @@ from betahat.data.file import Labelling
 from betahat.data.levels import text_to_numbers
 from betahat.data.source import Source, block_size
 from betahat.design.frame import frame_spec_for
-from betahat.design.lagged import Steady, Timeline, check_lags, with_lags
+from betahat.design.lagged import SteadyState, Timeline, check_lags, with_lags
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
 from betahat.formula.date_checks import check_date_comparisons
@@ -46,7 +46,7 @@ def new_rows(
 ) -> Rows:
     """Other rows in a design's columns. `extra` names numbers to read, such as their weights.
 
-    Lags are found among these rows, unless they are `Steady`.
+    Lags are found among these rows, unless they are `SteadyState`.
     """
     formula = design.formula
     refuse_row_numbers([*formula.variables, *formula.offsets])
@@ -64,7 +64,7 @@ def new_rows(
     if source.read_from or source.metadata.spellings:
         source = source.with_labels(_labels_of(design))
     names = [name for node in frame_spec.nodes for name in node.columns()]
-    if not isinstance(source, Steady) and (lags := lags_in(frame_spec.nodes)):
+    if not isinstance(source, SteadyState) and (lags := lags_in(frame_spec.nodes)):
         timeline = check_lags(source, Timeline.of(design.learned))
         source = with_lags(source.select([*names, *timeline.columns], keep), lags, timeline)
     else:

@@ -25,7 +25,7 @@ from betahat.diagnostics.calls import (
 from betahat.diagnostics.curvature import CURVED_SHARE, Powers, Reset
 from betahat.diagnostics.deletion import LARGE_COOKS_D
 from betahat.diagnostics.masking import Masked
-from betahat.diagnostics.remedies import Trials
+from betahat.diagnostics.remedies import RemedyTrials
 from betahat.diagnostics.residuals import Extreme, breusch_pagan, durbin_watson, summarize_residuals
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
@@ -91,7 +91,7 @@ class _Evidence:
         self.summary = summarize_residuals(fit, rows, powers, seed)
         self.reset = Reset(fit, rows, powers, self.summary.sums.powers)
         self.breusch_pagan = breusch_pagan(fit, self.summary.sums)
-        self.trials = Trials(fit, rows, self.summary.sample)
+        self.trials = RemedyTrials(fit, rows, self.summary.sample)
 
     def notes(self) -> Iterator[Note]:
         fit, sampled = self.fit, self.summary.sample.plain.n

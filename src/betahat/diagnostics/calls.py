@@ -1,4 +1,4 @@
-"""The calls that advice ends in, each worded for Python and for the command line."""
+"""The calls that a failed check suggests, each worded for Python and for the command line."""
 
 from __future__ import annotations
 

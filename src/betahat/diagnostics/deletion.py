@@ -23,7 +23,7 @@ from betahat.linalg.matrix import Matrix
 LARGE_COOKS_D = 1.0
 
 
-class Measures(NamedTuple):
+class InfluenceMeasures(NamedTuple):
     """For leverage h, k coefficients and s₍ᵢ₎ the residual standard deviation without the row.
 
     Under least squares, the deviance residual d and Pearson's residual e are the same.
@@ -43,7 +43,7 @@ class Measures(NamedTuple):
 
 
 class Deletion:
-    """The `Measures` of any block of a fit's rows."""
+    """The `InfluenceMeasures` of any block of a fit's rows."""
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._leverage = fit, RowLengths(fit.solution.basis, fit.design.dense_at)
@@ -57,7 +57,9 @@ class Deletion:
             dispersion = self._total / (fit.df_resid or math.nan)
         self._sigma = math.sqrt(dispersion) or math.nan
 
-    def __call__(self, batch: Batch, whitened: Matrix, known: Residuals | None = None) -> Measures:
+    def __call__(
+        self, batch: Batch, whitened: Matrix, known: Residuals | None = None
+    ) -> InfluenceMeasures:
         """The batch's measures. Its `weighted_residuals` may be `known` already."""
         leverage = self._leverage(whitened)
         leverage += absorbed_leverage(self._rows, batch, whitened)
@@ -77,4 +79,4 @@ class Deletion:
             student = student if self._known_dispersion else student * inverse
             dffits = standard * inverse * np.sqrt(odds)
         cooks_d = pull * (1 / (self._sigma**2 * (self._rank or math.nan)))
-        return Measures(leverage, standard * (1 / self._sigma), student, cooks_d, dffits)
+        return InfluenceMeasures(leverage, standard * (1 / self._sigma), student, cooks_d, dffits)

@@ -17,7 +17,7 @@ _CELLS = 2**14
 _REACH = 5.0
 
 
-class Scale(NamedTuple):
+class PredictorSpread(NamedTuple):
     """The mean and the standard deviation of the finite linear predictors."""
 
     centre: float
@@ -45,7 +45,7 @@ class FittedCells(NamedTuple):
         binary: Whether every response is 0 or 1.
     """
 
-    scale: Scale
+    scale: PredictorSpread
     weight: Array
     observed: Array
     expected: Array
@@ -62,7 +62,7 @@ class FittedCells(NamedTuple):
             return Moments(eta[np.isfinite(eta)])
 
         found = rows.reduce(moments)
-        scale = Scale(found.mean, found.sd if found.sd > 1e-9 * abs(found.mean) else 1.0)
+        scale = PredictorSpread(found.mean, found.sd if found.sd > 1e-9 * abs(found.mean) else 1.0)
 
         def sums(batch: Batch) -> tuple[Array, int]:
             eta, y = fit.linear_predictor(rows, batch), rows.response(batch)

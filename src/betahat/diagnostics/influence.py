@@ -14,7 +14,7 @@ from betahat.data.source import as_names
 from betahat.data.write import PathLike, check_not_input, collect, written_note
 from betahat.design.batch import Batch
 from betahat.design.demeaning import demeaning_of
-from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, Measures
+from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, InfluenceMeasures
 from betahat.display import Section
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
@@ -60,7 +60,7 @@ class _Dfbetas:
         lengths = np.where(self._kept, np.linalg.norm(loadings, axis=1), 1)
         self._directions = fit.solution.basis @ (loadings.T / lengths)
 
-    def __call__(self, whitened: Matrix, measures: Measures) -> Array:
+    def __call__(self, whitened: Matrix, measures: InfluenceMeasures) -> Array:
         changes = whitened.dot(self._directions)
         with np.errstate(invalid="ignore"):
             changes *= measures.dffits / np.sqrt(np.where(measures.leverage, measures.leverage, 1))

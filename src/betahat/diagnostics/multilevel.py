@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from betahat.data.sampling import Lottery
+from betahat.data.sampling import RowSample
 from betahat.diagnostics.added_columns import SampleRegression
 from betahat.diagnostics.calls import any_of, leaving_out, reformulating
 from betahat.diagnostics.missing_terms import best_change, candidates
@@ -65,6 +65,6 @@ def _furthest(fit: Fit) -> int:
     """The row, counted from 1, with the largest standardised residual."""
     residuals = require(fit.multilevel, "`check`").standardized
     found = fit.require_rows("`check`").reduce(
-        lambda batch: Lottery(-np.abs(residuals(batch)), batch.origins().astype(float), 1)
+        lambda batch: RowSample(-np.abs(residuals(batch)), batch.origins().astype(float), 1)
     )
     return int(found.values[0]) + 1

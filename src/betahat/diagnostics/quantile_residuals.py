@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import EPSILON, Array
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.fit.fit import Fit
@@ -46,5 +46,5 @@ class QuantileResiduals(NamedTuple):
         place = self.cumulative(y, mean, weights)
         if self.steps:
             below = np.where(y > 0, self.cumulative(np.fmax(y - 1 / weights, 0), mean, weights), 0)
-            place = below + lots(batch.positions(), self.seed) * (place - below)
+            place = below + row_uniforms(batch.positions(), self.seed) * (place - below)
         return np.asarray(special.ndtri(np.clip(place, EPSILON, 1 - EPSILON)))

@@ -29,7 +29,7 @@ _ROUNDING = 1e-8
 _TOLERATED_LOSS = 1.05
 
 
-class Powered(NamedTuple):
+class PowerModel(NamedTuple):
     """The model of a power of the response. The power 0 stands for a log."""
 
     power: float
@@ -37,7 +37,7 @@ class Powered(NamedTuple):
     residuals: Array
 
 
-class Trials:
+class RemedyTrials:
     """Other models of a least-squares fit's sampled rows."""
 
     def __init__(self, fit: Fit, rows: Rows, sample: SampledRows) -> None:
@@ -103,7 +103,7 @@ class Trials:
         return not (self._squares.weighted or self._fit.design.formula.offsets)
 
     @cached_property
-    def powered(self) -> Powered | None:
+    def powered(self) -> PowerModel | None:
         """The response after a log or another power; None unless that makes a better model.
 
         The response must be positive, and skewed the way that the power undoes. The power must
@@ -139,7 +139,7 @@ class Trials:
         predicts = np.linalg.norm(y - predicted) < _TOLERATED_LOSS * np.linalg.norm(before)
         if not (predicts and sizes[best] * clear < np.linalg.norm(self.residuals)):
             return None
-        return Powered(power, self._model.slopes(whitened[best]), residuals[best])
+        return PowerModel(power, self._model.slopes(whitened[best]), residuals[best])
 
     @cached_property
     def by_power_of_mean(self) -> Array | None:

@@ -10,14 +10,14 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import Array, Indices
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.data.source import as_names
 from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.design.time import times
 from betahat.diagnostics.curvature import Powers
-from betahat.diagnostics.deletion import Deletion, Measures
+from betahat.diagnostics.deletion import Deletion, InfluenceMeasures
 from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.inference.plain import plain_solution
@@ -37,7 +37,7 @@ class Extreme(NamedTuple):
     dffits: float = math.nan
 
     @classmethod
-    def of(cls, values: Array, measures: Measures, positions: Indices) -> Extreme:
+    def of(cls, values: Array, measures: InfluenceMeasures, positions: Indices) -> Extreme:
         sizes = np.fmax(np.abs(values), -1)  # NaN ranks below any number
         if not len(sizes) or sizes[at := sizes.argmax()] < 0:
             return cls()
@@ -185,7 +185,7 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
         run = np.array([residuals, *(rows.group_codes(batch, name) for name in clusters)])
         places = positions if in_time is None else in_time[positions]
         every = SampledRows(batch.matrix, whitened, rows.response(batch), places, positions)
-        drawn = Gathered([every.take(np.flatnonzero(lots(places, seed) < share))])
+        drawn = Gathered([every.take(np.flatnonzero(row_uniforms(places, seed) < share))])
         return sums, Gathered([(places, run)]) if time else NeighbourSums.of(run), drawn
 
     sums, neighbours, drawn = rows.reduce(measure)
@@ -193,7 +193,7 @@ def summarize_residuals(fit: Fit, rows: Rows, powers: Powers, seed: int) -> Resi
         places, run = (np.concatenate(part, axis=-1) for part in zip(*neighbours, strict=True))
         neighbours = NeighbourSums.of(run[:, np.argsort(places)])
     pool = SampledRows.joined(drawn)
-    chosen = np.argsort(lots(pool.places, seed))[:SAMPLE_ROWS]
+    chosen = np.argsort(row_uniforms(pool.places, seed))[:SAMPLE_ROWS]
     return ResidualSummary(sums, neighbours, pool.take(chosen[np.argsort(pool.places[chosen])]))
 
 
@@ -201,7 +201,7 @@ def sampled(fit: Fit, seed: int, columns: Callable[[Batch], Matrix]) -> Matrix:
     """Some columns on about `SAMPLE_ROWS` of the fit's rows, drawn at random."""
 
     def drawn(batch: Batch) -> Matrix:
-        chosen = lots(batch.positions(), seed) < SAMPLE_ROWS / fit.n
+        chosen = row_uniforms(batch.positions(), seed) < SAMPLE_ROWS / fit.n
         return columns(batch).take(np.flatnonzero(chosen))
 
     sample: Matrix = fit.require_rows("`check`").gather(drawn)

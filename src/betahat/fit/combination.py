@@ -1,4 +1,4 @@
-"""Linear functions of a fit's coefficients, which every test, mean and effect is."""
+"""Linear functions of a fit's coefficients, from which tests, means and effects are made."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ _BIAS_IN_ERRORS, _BIAS_SHARE = 0.5, 0.05
 _TERCILE = 0.43
 
 
-class Split(NamedTuple):
+class RowPartition(NamedTuple):
     """A division of the rows, within whose parts the residuals' spread is compared."""
 
     name: str
@@ -84,7 +84,7 @@ class SpreadCheck:
     terms: Sequence[CodedTerm]
     extents: Mapping[str, Extent]
 
-    def grouping(self, inflation: float = 1.0, perfect: bool = False) -> tuple[Split, str]:
+    def grouping(self, inflation: float = 1.0, perfect: bool = False) -> tuple[RowPartition, str]:
         """The rows that are smeared together, and why no smearing holds, if none does.
 
         They are all the rows, or each level of the term that their spread differs with most.
@@ -92,7 +92,7 @@ class SpreadCheck:
         """
         fitted, weights, spread, _ = self._overview
         whole = np.append(np.zeros(len(self.rows.shift.by)), 1)[:, None]
-        chosen = Split("", 1, lambda batch: np.zeros(batch.n, np.intp), whole)
+        chosen = RowPartition("", 1, lambda batch: np.zeros(batch.n, np.intp), whole)
         if self.link.function == "power" and self.rows.reduce(self._negative):
             return chosen, "a power of a negative value cannot be undone"
         if perfect:
@@ -111,7 +111,7 @@ class SpreadCheck:
                 return chosen, f"their spread differs with {split.name}"
         return chosen, ""
 
-    def means(self, split: Split) -> Array:
+    def means(self, split: RowPartition) -> Array:
         """The means of the link's residual terms: parts × terms."""
 
         def measure(batch: Batch) -> Array:
@@ -147,7 +147,7 @@ class SpreadCheck:
 
         return self.rows.reduce(measure)
 
-    def _terms(self) -> Iterator[Split]:
+    def _terms(self) -> Iterator[RowPartition]:
         """The terms whose columns mark groups of rows: factors, and numbers with two values."""
         design, shift = self.rows.design, self.rows.shift.by
         n = self._overview[0].n
@@ -170,9 +170,9 @@ class SpreadCheck:
                 membership[:, 0] = -membership.sum(axis=1)
                 membership[-1, 0] += 1
             codes = partial(_level_codes, code, offsets @ np.arange(1, count))
-            yield Split(f"`{term.name}`", count, codes, membership)
+            yield RowPartition(f"`{term.name}`", count, codes, membership)
 
-    def _thirds(self, fitted: Moments, weights: Moments, errors: Moments) -> Iterator[Split]:
+    def _thirds(self, fitted: Moments, weights: Moments, errors: Moments) -> Iterator[RowPartition]:
         """The low, middle and high values of the fitted value, the weights and each number."""
         numbers: list[tuple[str, Callable[[Batch], Array], Moments | Extent]] = [
             ("the weights", attrgetter("weights"), weights)
@@ -183,11 +183,11 @@ class SpreadCheck:
         for name, values, seen in numbers:
             if seen.high > seen.low:
                 cuts = seen.mean + _TERCILE * seen.sd * np.array([-1, 1])
-                yield Split(name, 3, partial(_bin_codes, values, cuts))
+                yield RowPartition(name, 3, partial(_bin_codes, values, cuts))
 
     def _tests(
-        self, splits: list[Split], grouping: Split, spreads: Array, inflation: float
-    ) -> list[tuple[float, Split, _Sums]]:
+        self, splits: list[RowPartition], grouping: RowPartition, spreads: Array, inflation: float
+    ) -> list[tuple[float, RowPartition, _Sums]]:
         """Each split's p-value, allowing for their number, with the smallest first.
 
         Each residual is measured against the spread of its own part of the `grouping`.
@@ -229,7 +229,7 @@ class SmearingInputs(SpreadCheck):
         split, contradiction = self.grouping(inflation, self.solution.perfect)
         return self._within(split, inflation)._replace(contradiction=contradiction)
 
-    def _within(self, split: Split, inflation: float) -> Smearing:
+    def _within(self, split: RowPartition, inflation: float) -> Smearing:
         link, count = self.link, split.parts
         origin = link.residual_terms(np.zeros(1))
 

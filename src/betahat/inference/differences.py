@@ -26,7 +26,7 @@ _OF_TIME = re.compile(
 )
 
 
-class Switch(NamedTuple):
+class BinaryVariable(NamedTuple):
     """A variable with two values.
 
     Attributes:
@@ -42,7 +42,7 @@ class DoubleDifference(NamedTuple):
     """The product of two such variables: how the change in one's groups differs by the other."""
 
     term: CodedTerm
-    switches: tuple[Switch, Switch]
+    switches: tuple[BinaryVariable, BinaryVariable]
     estimate: Combinations
 
 
@@ -58,7 +58,7 @@ class EventStudy(NamedTuple):
 
     term: CodedTerm
     time: str
-    treated: Switch | None
+    treated: BinaryVariable | None
     periods: tuple[str, ...]
     reference: int
     estimates: Combinations
@@ -75,17 +75,21 @@ class EventStudy(NamedTuple):
         return wald.joint_test("Parallel trends", gaps) if earlier else None
 
 
-def _switch(fit: Fit, node: Node) -> Switch | None:
+def _switch(fit: Fit, node: Node) -> BinaryVariable | None:
     inner, levels = functions.unwrapped(node), fit.design.levels.get(node.code)
     if levels is not None:
-        return Switch(f"`{inner.label}` is {levels.labels[1]}", 1) if len(levels) == 2 else None
+        return (
+            BinaryVariable(f"`{inner.label}` is {levels.labels[1]}", 1)
+            if len(levels) == 2
+            else None
+        )
     if inner.form == "chain" and inner in functions.comparisons([inner]):
-        return Switch(f"`{inner.label}` holds", 1)
+        return BinaryVariable(f"`{inner.label}` holds", 1)
     extent = fit.support.extents.get(inner.value) if inner.form == "name" else None
     if not (extent and two_values(extent, fit.n)):
         return None
     high = spell(extent.high, fit.design.kinds[inner.value])
-    return Switch(f"`{inner.label}` is {high}", extent.high - extent.low)
+    return BinaryVariable(f"`{inner.label}` is {high}", extent.high - extent.low)
 
 
 def _highest(fit: Fit) -> Iterator[CodedTerm]:

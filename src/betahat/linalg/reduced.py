@@ -17,7 +17,7 @@ from betahat.linalg.solution import Solution
 NEGLIGIBLE = 1e-10
 
 
-class Reduced(NamedTuple):
+class CompressedRows(NamedTuple):
     """Rows with the same cross-products as the n rows of a shifted [X y].
 
     Attributes:
@@ -31,7 +31,7 @@ class Reduced(NamedTuple):
     factor: Factor | None = None
 
     @classmethod
-    def of(cls, factor: Factor, shift: Shift, n: int, blocks: Blocks) -> Reduced:
+    def of(cls, factor: Factor, shift: Shift, n: int, blocks: Blocks) -> CompressedRows:
         """From the full model's factor, and from another pass if that may have lost something.
 
         Beside a column with a huge offset, a sizeable residual can count as rounding error. The
@@ -52,9 +52,9 @@ class Reduced(NamedTuple):
         shift = self.shift.take(places)
         return Solution.of(refactor(self.rows[:, places], shift), shift)
 
-    def literal(self) -> Reduced:
+    def literal(self) -> CompressedRows:
         """The same rows, with every value taken as exact, however large its offset was."""
-        return Reduced(self.rows, _unmoved(self.shift), self.n)
+        return CompressedRows(self.rows, _unmoved(self.shift), self.n)
 
     def widened(self, solution: Solution, columns: Sequence[int]) -> Array:
         """The θ of a regression on some columns, with zeros for the others."""

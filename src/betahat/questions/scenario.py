@@ -139,7 +139,7 @@ def _amounts(known: Predictors, argument: str, given: Settings) -> dict[str, flo
     return {name: as_number(name, each) for name, each in amounts.items()}
 
 
-class Totals(NamedTuple):
+class ScenarioSums(NamedTuple):
     """Sums over each group's rows (last axis), which add over blocks.
 
     Attributes:
@@ -153,8 +153,8 @@ class Totals(NamedTuple):
     change: Sequence[GroupSums]
     before: Sequence[GroupSums]
 
-    def __add__(self, other: Any) -> Totals:  # type: ignore[override]
-        return Totals(*add(tuple(self), tuple(other)))
+    def __add__(self, other: Any) -> ScenarioSums:  # type: ignore[override]
+        return ScenarioSums(*add(tuple(self), tuple(other)))
 
 
 class ScenarioEffect:
@@ -185,7 +185,7 @@ class ScenarioEffect:
         effects: Array | float = 0.0,
         observed: Matrix | None = None,
         copies: Array | float = 1.0,
-    ) -> Totals:
+    ) -> ScenarioSums:
         """The sums for rows at their `start`. Rows that are as `observed` lie within the data."""
         end, link = self._scenario.after(start), self._on.link
         before = rows_at(self._fit, start) if observed is None else observed
@@ -212,7 +212,7 @@ class ScenarioEffect:
             change = sums(*(combined(a, b, -1) for a, b in zip(new, old, strict=True)))
         tallies = np.array(np.broadcast_arrays(copies, weights, beyond * copies, unknown), float)
         counts = GroupSums(Matrix(tallies), np.ones(start.size), groups, count)
-        return Totals(counts, change, sums(*old))
+        return ScenarioSums(counts, change, sums(*old))
 
     def _eta(self, rows: Matrix, effects: Array | float) -> Array:
         fit, predictor = self._fit, self._predictor

@@ -28,7 +28,7 @@ from betahat.inference.marginal.quantities import Quantities, with_ratios
 from betahat.linalg.groups import GroupSums
 from betahat.notes import Note, option
 from betahat.questions.causes import carry_over_notes, causal_note
-from betahat.questions.scenario import Scenario, ScenarioEffect, Settings, Totals
+from betahat.questions.scenario import Scenario, ScenarioEffect, ScenarioSums, Settings
 from betahat.results import Titled
 from betahat.wording import counted, listing, percent
 
@@ -84,7 +84,7 @@ class _Cells(NamedTuple):
         fit: Fit,
         on: MeanScale,
         axes: list[Axis],
-        parts: Sequence[Totals],
+        parts: Sequence[ScenarioSums],
         over: str,
         *,
         averaged: bool,
@@ -242,7 +242,7 @@ def _over_rows(
     count, sizes = _check_count(groups), [a.size for a in groups]
     points = crossed([axis.size for axis in axes]).T
 
-    def measure(batch: Batch) -> list[Totals]:
+    def measure(batch: Batch) -> list[ScenarioSums]:
         codes = [axis.codes(batch) for axis in groups]
         values = observed_columns(fit.design, batch)
         observed = None if axes else comparison.observed(batch)

@@ -1,1 +1,1 @@
-"""Validation, searches over terms, and shrinkage."""
+"""Validation, and searches over terms."""

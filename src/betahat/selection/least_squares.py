@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
 from betahat.errors import BetahatError
-from betahat.linalg.reduced import Reduced
+from betahat.linalg.reduced import CompressedRows
 from betahat.linalg.solution import Solution
 from betahat.linalg.steps import ResidualColumns, drop_costs
 from betahat.notes import option
@@ -31,9 +31,9 @@ class LeastSquaresSpace(ModelSpace):
     gives that for the drops, and the other columns' residuals for the additions.
     """
 
-    reduced: Reduced
+    reduced: CompressedRows
 
-    def __init__(self, scope: Scope, reduced: Reduced, log_weights: float = 0.0) -> None:
+    def __init__(self, scope: Scope, reduced: CompressedRows, log_weights: float = 0.0) -> None:
         self.scope, self.reduced, self.n, self._log_weights = scope, reduced, reduced.n, log_weights
         y, ones = reduced.rows[:, -1], reduced.rows[:, scope.design.anchor].sum(axis=1)
         centred = y - ones * (ones @ y / (ones @ ones)) if scope.design.anchor else y

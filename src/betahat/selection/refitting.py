@@ -18,7 +18,7 @@ from betahat.errors import BetahatError
 from betahat.formula.design import MOST_COLUMNS
 from betahat.linalg.factor import factorize
 from betahat.linalg.matrix import Matrix
-from betahat.linalg.reduced import Reduced, stacked
+from betahat.linalg.reduced import CompressedRows, stacked
 from betahat.progress import progress
 
 T = TypeVar("T")
@@ -41,14 +41,14 @@ def _all_rows(rows: Rows) -> Array:
     return np.asarray(rows.gather(lambda batch: batch.whitened()).toarray().T)
 
 
-def reduce_rows(rows: Rows) -> tuple[Reduced, RowCounts]:
+def reduce_rows(rows: Rows) -> tuple[CompressedRows, RowCounts]:
     """All that least squares needs of the rows."""
     if _is_wide(rows):
         row_counts = rows.reduce(lambda batch: batch.frame.row_counts)
         row_counts.check_some_used()
-        return Reduced(_all_rows(rows), rows.shift, row_counts.used), row_counts
+        return CompressedRows(_all_rows(rows), rows.shift, row_counts.used), row_counts
     solution, row_counts = least_squares(rows)
-    return Reduced.of(solution.factor, rows.shift, row_counts.used, rows.blocks), row_counts
+    return CompressedRows.of(solution.factor, rows.shift, row_counts.used, rows.blocks), row_counts
 
 
 def each_turn(folds: Folds, fit: Callable[[Turn], T]) -> dict[Turn, T]:
@@ -61,13 +61,13 @@ def each_turn(folds: Folds, fit: Callable[[Turn], T]) -> dict[Turn, T]:
     return results
 
 
-def each_factor(folds: Folds, fit: Callable[[Reduced], T]) -> dict[Turn, T]:
+def each_factor(folds: Folds, fit: Callable[[CompressedRows], T]) -> dict[Turn, T]:
     """A function of the factor of each turn's training rows."""
     training = _training_sets(folds)
     return each_turn(folds, lambda _: fit(next(training)))
 
 
-def _training_sets(folds: Folds) -> Iterator[Reduced]:
+def _training_sets(folds: Folds) -> Iterator[CompressedRows]:
     """In the turns' order. One pass serves, unless a training set is ill conditioned or aliased.
 
     Then one more takes every fold's factor by QR, and those stand in for the rows. QR would fill
@@ -78,7 +78,7 @@ def _training_sets(folds: Folds) -> Iterator[Reduced]:
         whole, dealt = _all_rows(rows), rows.gather(folds.of)
         for repeat, fold in folds.turns:
             others = whole[folds.trains(dealt[repeat], fold)]
-            yield Reduced(others, rows.shift, len(others))
+            yield CompressedRows(others, rows.shift, len(others))
         return
 
     @cache
@@ -103,4 +103,4 @@ def _training_sets(folds: Folds) -> Iterator[Reduced]:
             if fold in folds.held_out:
                 training = partial(blocks, repeat, fold)
                 factor, _ = factorize(cross.toarray(), training, rows.shift)
-                yield Reduced.of(factor, rows.shift, n, training)
+                yield CompressedRows.of(factor, rows.shift, n, training)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from betahat.arrays import Array, Indices, Mask
-from betahat.linalg.reduced import Reduced
+from betahat.linalg.reduced import CompressedRows
 from betahat.notes import Note, option
 from betahat.selection.candidates import Candidate, Scope, Terms
 
@@ -32,7 +32,7 @@ class ModelSpace(ABC):
 
     scope: Scope
     n: int
-    reduced: Reduced | None = None
+    reduced: CompressedRows | None = None
 
     @abstractmethod
     def check(self, criterion: str) -> None:

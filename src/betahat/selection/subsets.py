@@ -16,7 +16,7 @@ from betahat.data.opening import Data
 from betahat.data.parallel import thread_map
 from betahat.errors import BetahatError, check_choice, check_count
 from betahat.linalg.factor import rounding_error
-from betahat.linalg.reduced import NEGLIGIBLE, Reduced
+from betahat.linalg.reduced import NEGLIGIBLE, CompressedRows
 from betahat.linalg.solution import Solution
 from betahat.linalg.subsets import MOST_TERMS, best_of_each_size
 from betahat.notes import Note, command, option
@@ -186,7 +186,7 @@ class Exhaustive(NamedTuple):
     def _search(
         self,
         scope: Scope,
-        reduced: Reduced,
+        reduced: CompressedRows,
         columns: list[int],
         full: Solution,
         criterion: str | None,
@@ -225,7 +225,7 @@ class Exhaustive(NamedTuple):
         ]
 
 
-def _loses_residuals(reduced: Reduced, columns: list[int], full: Solution) -> bool:
+def _loses_residuals(reduced: CompressedRows, columns: list[int], full: Solution) -> bool:
     """Whether a column that the full model calls aliased has a residual that others may need."""
     x, aliased = reduced.rows[:, columns], ~full.kept
     residuals = np.linalg.norm(x @ full.factor.inverse[:-1, :-1][:, aliased], axis=0)

@@ -1,4 +1,4 @@
-"""Columns of plain numbers, such as -12.5, which Polars converts with no look at their cells."""
+"""Columns of plain numbers, such as -12.5, which Polars converts without cell-by-cell checks."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def variance_by_power(search: StructureSearch) -> StructureEstimate:
 
 
 class _FixedPoint(NamedTuple):
-    """A power that agrees with its means, and the search in whose columns it was found."""
+    """A power that its own fitted means give back as the estimate, and the search that found it."""
 
     search: StructureSearch
     u: float

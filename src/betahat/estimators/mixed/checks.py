@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from betahat.arrays import Array
-from betahat.data.sampling import Lottery, lots
+from betahat.data.sampling import RowSample, row_uniforms
 from betahat.design.batch import Batch
 from betahat.estimators.mixed.effects import RandomEffects
 from betahat.estimators.mixed.refitting import Refitter, Response
@@ -54,15 +54,15 @@ def mixed_checks(
     def square(batch: Batch) -> Array:
         return batch.matrix.dot(slopes) ** 2
 
-    def measure(batch: Batch) -> tuple[float, Array, Lottery, Lottery]:
+    def measure(batch: Batch) -> tuple[float, Array, RowSample, RowSample]:
         errors = -batch.matrix.dot(theta) - fit.added_effects(batch)
         scaled, positions = standardized(batch), batch.positions()
         columns = np.array([np.ones(batch.n), batch.matrix.dot(slopes), scaled**2])
         return (
             float(batch.weights * square(batch) @ errors),
             np.dot(columns, columns.T),
-            Lottery(lots(positions, 0), scaled, _MOST_TESTED),
-            Lottery(-np.abs(scaled), np.array([scaled, positions + 1]), 1),
+            RowSample(row_uniforms(positions, 0), scaled, _MOST_TESTED),
+            RowSample(-np.abs(scaled), np.array([scaled, positions + 1]), 1),
         )
 
     score, products, sample, largest = rows.reduce(measure)

@@ -14,7 +14,7 @@ import polars as pl
 from scipy.special import ndtri
 
 from betahat.arrays import Array
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
 from betahat.display import Section
@@ -166,7 +166,9 @@ class MixedFit(ProfiledFit):
         effects, seed = [each.drawn(rng) for each in self.effects], int(rng.integers(2**63))
 
         def response(batch: Batch) -> Array:
-            errors = self.sigma * ndtri(lots(batch.positions(), seed)) / np.sqrt(batch.weights)
+            errors = (
+                self.sigma * ndtri(row_uniforms(batch.positions(), seed)) / np.sqrt(batch.weights)
+            )
             return np.asarray(
                 batch.matrix.dot(slopes) + errors + sum(e.added(batch) for e in effects)
             )

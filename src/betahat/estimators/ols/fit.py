@@ -1,4 +1,4 @@
-"""A fit by least squares, which offers every capability."""
+"""A fit by least squares, which offers scores, a likelihood, refits and sums of squares."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from betahat.arrays import Array, Mask
 from betahat.data.parallel import thread_map
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
@@ -97,7 +97,7 @@ def solve_quantiles(rows: Rows, plain: Solution, n: int, taus: Sequence[float]) 
             """Rows of high leverage, such as a rare level's, are likelier, and count for less."""
             block = batch.whitened()
             chances = np.minimum(size * (columns.leverage(block) / k + 1 / n) / 2, 1)
-            drawn = np.flatnonzero(lots(batch.positions(), 0) < chances)
+            drawn = np.flatnonzero(row_uniforms(batch.positions(), 0) < chances)
             return columns(block.take(drawn)) * (size / n / chances[drawn])
 
         sample = _informative(rows.gather(draw))

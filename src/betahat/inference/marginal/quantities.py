@@ -78,7 +78,7 @@ class Quantities(NamedTuple):
             np.where(known[:, None], gradients, 0), np.where(known, values, np.nan), smeared
         )
 
-    def estimates(self, fit: Fit, scale: MeanScale | None = None) -> Uncertain:
+    def estimates(self, fit: Fit, scale: MeanScale | None = None) -> SmearedEstimates:
         """The values and their errors. `scale` is needed if they depend on its smearing."""
         scale, found = scale or MeanScale(fit.link), fit.combine(self.gradients)
         loadings, smeared = scale.centred(found.loadings, self.smeared.T, fit.covariance)
@@ -86,7 +86,7 @@ class Quantities(NamedTuple):
         values = np.where(found.estimable, self.values, np.nan)
         std_error = np.where(np.isnan(values), np.nan, found.std_error)
         df = np.broadcast_to(found.df, values.shape).astype(float)
-        return Uncertain(Estimated(values, std_error, df), smeared.T, scale)
+        return SmearedEstimates(Estimated(values, std_error, df), smeared.T, scale)
 
     def compared(
         self,
@@ -94,7 +94,7 @@ class Quantities(NamedTuple):
         scale: MeanScale,
         places: tuple[Indices, Indices],
         by: Callable[[Quantities, Quantities], Quantities],
-    ) -> Uncertain:
+    ) -> SmearedEstimates:
         """Comparisons between pairs of these, a few at a time: there may be very many."""
         (first, second), step = places, max(_CHUNK_ENTRIES // self.gradients.shape[1], 1)
         chunks = (slice(start, start + step) for start in range(0, len(first), step))
@@ -103,10 +103,10 @@ class Quantities(NamedTuple):
             for chunk in chunks
         ]
         found = Estimated(*map(np.concatenate, zip(*(part.found for part in parts), strict=True)))
-        return Uncertain(found, np.vstack([part.smeared for part in parts]), scale)
+        return SmearedEstimates(found, np.vstack([part.smeared for part in parts]), scale)
 
 
-class Uncertain(NamedTuple):
+class SmearedEstimates(NamedTuple):
     """Some quantities' values, with the errors that the coefficients and the smearing give them.
 
     Attributes:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.arrays import Array
-from betahat.data.sampling import Lottery
+from betahat.data.sampling import RowSample
 from betahat.design.batch import Batch
-from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, Measures
+from betahat.diagnostics.deletion import LARGE_COOKS_D, Deletion, InfluenceMeasures
 from betahat.errors import BetahatError
 from betahat.fit.fit import Fit
 from betahat.present.drawing import canvas
@@ -52,15 +52,15 @@ def leverage(result: Influence) -> Figure:
 
 
 def _influence(
-    fit: Fit, choose: Callable[[Array, Measures], tuple[Array, Array]], x: str, y: str
+    fit: Fit, choose: Callable[[Array, InfluenceMeasures], tuple[Array, Array]], x: str, y: str
 ) -> Figure:
     """From the fit's rows, since the result's table may have been streamed to a file."""
     deletion = Deletion(fit)
 
-    def measure(batch: Batch) -> tuple[Cloud, Lottery]:
+    def measure(batch: Batch) -> tuple[Cloud, RowSample]:
         row, measures = np.asarray(batch.origins() + 1, float), deletion(batch, batch.whitened())
         points, size = choose(row, measures), measures.cooks_d
-        return Cloud(*points), Lottery(-size, np.array([*points, row, size]), _NAMED)
+        return Cloud(*points), RowSample(-size, np.array([*points, row, size]), _NAMED)
 
     cloud, largest = fit.require_rows("This plot").reduce(measure)
     if not len(cloud.x):

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat.arrays import Array
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.data.source import as_names
 from betahat.data.summaries import Moments
 from betahat.design.batch import Batch
@@ -241,7 +241,7 @@ def _around(
         residuals, clouds = batch.matrix.dot(theta) - fit.held_effects(batch), []
         for curve, eta, x in zip(curves, heights, _places(curves, batch, group), strict=True):
             y = rows.response(batch) if as_observed else _read_off(curve, eta, x) + residuals
-            jitter = 0.4 * (lots(batch.positions(), 0) - 0.5) if curve.axis.levels else 0
+            jitter = 0.4 * (row_uniforms(batch.positions(), 0) - 0.5) if curve.axis.levels else 0
             across = np.where(x < 0, np.nan, x + jitter) if curve.axis.levels else x
             clouds.append(Cloud(across, on.link.inverse(y)))
         return clouds

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from betahat.arrays import Array
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.data.source import as_names
 from betahat.design.batch import Batch
 from betahat.errors import BetahatError, check_choice
@@ -112,7 +112,7 @@ def residuals(fit: Fit) -> Figure:
     def measure(batch: Batch) -> tuple[Cloud, OrderStatistics]:
         scaled = multilevel.standardized(batch)
         cloud = Cloud(fit.linear_predictor(rows, batch), scaled)
-        return cloud, OrderStatistics.of(scaled, lots(batch.positions(), 0))
+        return cloud, OrderStatistics.of(scaled, row_uniforms(batch.positions(), 0))
 
     cloud, ordered = rows.reduce(measure)
     caption = "Residuals are about each group's own fitted values." + shading(cloud)

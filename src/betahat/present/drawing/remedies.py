@@ -9,7 +9,7 @@ import polars as pl
 from scipy import special
 
 from betahat.arrays import Array
-from betahat.data.sampling import lots
+from betahat.data.sampling import row_uniforms
 from betahat.design.batch import Batch
 from betahat.errors import BetahatError
 from betahat.fit.capabilities import require
@@ -60,7 +60,7 @@ def discounted(fit: Fit) -> Figure:
         [(weights >= _DISCOUNTED, "Weight of a half or more"), (weights < _DISCOUNTED, "Less")]
     ):
         rows = np.flatnonzero(chosen)
-        rows = rows[lots(rows, 0) * len(rows) < _MOST_POINTS]
+        rows = rows[row_uniforms(rows, 0) * len(rows) < _MOST_POINTS]
         look = {"markersize": 4, "alpha": 0.7, "linestyle": "", **canvas.series(place, marker=True)}
         entries.append((axes.plot(fitted[rows], residuals[rows], **look)[0], name))
     worst = np.argsort(-np.abs(residuals))[:_MOST_NAMED]
@@ -145,7 +145,7 @@ def lines(result: QuantileFits) -> Figure:
 
     def drawn(batch: Batch) -> Array:
         points = np.array([batch.column(name), link.observed(rows.response(batch))], float)
-        return points[:, lots(batch.positions(), 0) < share]
+        return points[:, row_uniforms(batch.positions(), 0) < share]
 
     x, y = rows.gather(drawn)
     shown, cut = canvas.first_few(list(result.fits.values()), "quantiles", _MOST_LINES)

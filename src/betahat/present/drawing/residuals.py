@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from betahat.arrays import Array
-from betahat.data.sampling import Lottery, lots
+from betahat.data.sampling import RowSample, row_uniforms
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.diagnostics.deletion import Deletion
@@ -32,18 +32,18 @@ _TAIL = 2000
 class OrderStatistics:
     """Enough of some values for a Q–Q plot: both tails in full, and a sample. They add."""
 
-    def __init__(self, n: int, sample: Lottery, lowest: Lottery, highest: Lottery) -> None:
+    def __init__(self, n: int, sample: RowSample, lowest: RowSample, highest: RowSample) -> None:
         self.n, self._parts = n, (sample, lowest, highest)
 
     @classmethod
     def of(cls, values: Array, drawn: Array) -> OrderStatistics:
         finite = np.isfinite(values)
         values, drawn = values[finite], drawn[finite]
-        tails = (Lottery(sign * values, values, _TAIL) for sign in (1, -1))
-        return cls(len(values), Lottery(drawn, values, _SAMPLE), *tails)
+        tails = (RowSample(sign * values, values, _TAIL) for sign in (1, -1))
+        return cls(len(values), RowSample(drawn, values, _SAMPLE), *tails)
 
     def __add__(self, other: OrderStatistics) -> OrderStatistics:
-        return OrderStatistics(self.n + other.n, *map(Lottery.__add__, self._parts, other._parts))
+        return OrderStatistics(self.n + other.n, *map(RowSample.__add__, self._parts, other._parts))
 
     def points(self) -> tuple[Array, Array]:
         """Normal scores, as R's `qqnorm`, and the values. A crowded middle is thinned."""
@@ -73,7 +73,7 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
         )
     quantiles = QuantileResiduals.of(fit, check_count("seed", seed, 0))
 
-    def measure(batch: Batch) -> tuple[Cloud, Cloud, Cloud, OrderStatistics, Lottery, Lottery]:
+    def measure(batch: Batch) -> tuple[Cloud, Cloud, Cloud, OrderStatistics, RowSample, RowSample]:
         whitened, positions = batch.whitened(), batch.positions()
         measures = deletion(batch, whitened)
         leverage, standard, cooks_d = measures.leverage, measures.std_resid, measures.cooks_d
@@ -89,9 +89,9 @@ def four_plots(fit: Fit, *, seed: int = 0) -> Figure:
             Cloud(fitted, residual),
             Cloud(fitted, np.sqrt(size)),
             Cloud(leverage, pulled),
-            OrderStatistics.of(standard, lots(positions, seed + 1)),
-            Lottery(-size, np.array([fitted, residual, row, size]), _NAMED),
-            Lottery(-cooks_d, np.array([leverage, pulled, row, cooks_d]), _NAMED),
+            OrderStatistics.of(standard, row_uniforms(positions, seed + 1)),
+            RowSample(-size, np.array([fitted, residual, row, size]), _NAMED),
+            RowSample(-cooks_d, np.array([leverage, pulled, row, cooks_d]), _NAMED),
         )
 
     pattern, spread, pull, order, outliers, pulling = rows.reduce(measure)

@@ -49,7 +49,7 @@ from betahat.questions.causal.ratios import outcome_name, sentence
 from betahat.questions.causal.reformulate import with_terms
 from betahat.questions.causal.roles import comparisons, covariate_roles, covariate_steps
 from betahat.questions.causal.standardised import (
-    Linearised,
+    ScoringStep,
     Settings,
     Standardised,
     standardise,
@@ -259,7 +259,9 @@ def adjust(
         by_stratum, homogeneity = within_strata(separately, within, strata, errors, names, level)
         notes += blank_strata(by_stratum)
     joints = covariate_steps(rows, effects, both.covariance, errors)
-    modifiers = modifier_p_values(rows, own, covariates, cluster, kind, *map(Linearised, fits[1:2]))
+    modifiers = modifier_p_values(
+        rows, own, covariates, cluster, kind, *map(ScoringStep, fits[1:2])
+    )
 
     fitted = f" ({glm})" if glm else ""
     for warning in warnings:

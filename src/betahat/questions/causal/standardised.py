@@ -243,8 +243,8 @@ def stratum_effects(
 
 
 @dataclass(frozen=True)
-class Linearised(Transform):
-    """Makes least squares on any columns one step of Fisher's scoring from a fitted model."""
+class ScoringStep(Transform):
+    """Working weights and responses, so that least squares takes one step of Fisher scoring."""
 
     model: Standardised
 

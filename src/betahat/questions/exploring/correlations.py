@@ -11,7 +11,7 @@ import polars as pl
 from betahat.arrays import Array, Indices, Mask
 from betahat.data.block import Block
 from betahat.data.levels import Levels
-from betahat.data.sampling import Lottery, lots
+from betahat.data.sampling import RowSample, row_uniforms
 from betahat.linalg.gram import gram
 from betahat.wording import unused
 
@@ -48,15 +48,15 @@ def measure_associations(
     """One pass by `reduce` over the columns whose `means` are given."""
     names, centres = list(means), np.array(list(means.values()))[:, None]
 
-    def measure(block: Block) -> tuple[Array, Lottery, Array | float]:
+    def measure(block: Block) -> tuple[Array, RowSample, Array | float]:
         x = np.array([block.columns[name] for name in names], float).reshape(len(names), block.size)
         gaps = ~np.isfinite(x)
         x[gaps] = np.nan
         codes = (
             groups.levels.codes(block.columns[groups.name]) if groups else np.zeros(block.size, int)
         )
-        drawn = lots(block.start + np.arange(block.size), seed)
-        sample = Lottery(drawn, np.vstack([x, codes]), SAMPLE_ROWS)
+        drawn = row_uniforms(block.start + np.arange(block.size), seed)
+        sample = RowSample(drawn, np.vstack([x, codes]), SAMPLE_ROWS)
         by_group = _group_sums(x, gaps, codes, len(groups.levels)) if groups else 0.0
         x -= centres
         x[gaps] = 0

@@ -21,7 +21,7 @@ from betahat.display import Document, Section
 from betahat.display.table import DisplayTable, Entry, Row
 from betahat.errors import BetahatError
 from betahat.notes import Note, option
-from betahat.questions.exploring.selection import Selected, column_names
+from betahat.questions.exploring.selection import SelectedRows, column_names
 from betahat.questions.exploring.summaries import ColumnSummary, group_levels, summarize
 from betahat.questions.vocabulary import ByName, Vocabulary
 from betahat.results import Result
@@ -103,7 +103,7 @@ def describe(
     names = column_names(source, columns, [by] if by else [], "describe")
     if columns is None:
         names = [name for name in names if name not in source.index or name == by]
-    rows = Selected(source, names, subset, [by] if by else [])
+    rows = SelectedRows(source, names, subset, [by] if by else [])
     summaries = {OVERALL: _summaries(rows, rows.reduce)}
     if not (total := rows.reduce(lambda block: block.size)):
         raise BetahatError("No rows meet the condition." if subset else "The table has no rows.")
@@ -141,12 +141,12 @@ def _vocabulary(source: Source, labels: ByName, units: ByName) -> Vocabulary:
     return Vocabulary(own | labels, units)
 
 
-def _summaries(rows: Selected, reduce: Callable[[Any], Any]) -> dict[str, ColumnSummary]:
+def _summaries(rows: SelectedRows, reduce: Callable[[Any], Any]) -> dict[str, ColumnSummary]:
     found = drive(together(list(starmap(summarize, rows.kinds.items()))), reduce)
     return dict(zip(rows.kinds, found, strict=True))
 
 
-def _within(rows: Selected, by: str, levels: Levels, place: int) -> Callable[[Any], Any]:
+def _within(rows: SelectedRows, by: str, levels: Levels, place: int) -> Callable[[Any], Any]:
     """Passes over the rows of one group."""
 
     def part(block: Block) -> Block:

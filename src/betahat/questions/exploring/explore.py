@@ -20,7 +20,7 @@ from betahat.errors import BetahatError, check_count
 from betahat.notes import Note
 from betahat.questions.exploring.anomalies import anomalies, high_correlations
 from betahat.questions.exploring.correlations import Grouping, measure_associations
-from betahat.questions.exploring.selection import Selected, column_names
+from betahat.questions.exploring.selection import SelectedRows, column_names
 from betahat.questions.exploring.summaries import (
     MOST_DISTINCT,
     ColumnSummary,
@@ -99,7 +99,9 @@ def explore(
     source, seed = as_source(data), check_count("seed", seed, 0)
     response, by = (None if name is None else source.resolve(name) for name in (response, by))
     required = [name for name in (response, by) if name is not None]
-    rows = Selected(source, column_names(source, columns, required, "explore"), subset, required)
+    rows = SelectedRows(
+        source, column_names(source, columns, required, "explore"), subset, required
+    )
     if response and response != by:
         rows.use_codes(response)
     kinds = rows.kinds

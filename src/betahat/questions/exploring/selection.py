@@ -35,7 +35,7 @@ def column_names(
     return names
 
 
-class Selected:
+class SelectedRows:
     """The rows that meet the condition. A column that cannot be read is left out, with a note."""
 
     def __init__(

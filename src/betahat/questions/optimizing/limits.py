@@ -1,4 +1,4 @@
-"""The notes that say what holds an optimum where it is."""
+"""Notes on the bounds and constraints that are active at an optimum."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `optimize` climbs: the prediction, or an expression in it, as some predictors move."""
+"""The objective of `optimize`: the prediction, or an expression in it, given some predictors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from betahat.arrays import Array
 from betahat.data.block import Block, Values
 from betahat.data.table import Table
 from betahat.design.batch import make_batch
-from betahat.design.lagged import Steady
+from betahat.design.lagged import SteadyState
 from betahat.design.new_rows import new_rows
 from betahat.errors import BetahatError, suggestion
 from betahat.fit.fit import Fit
@@ -74,7 +74,7 @@ class ObjectiveFunction:
             if node.form == "name" and node.value not in (known := [self.response, *over, *held]):
                 hint = suggestion(node.value, known)
                 raise node.span.error(f"This is neither the response nor a predictor. {hint}")
-        example = Steady(Table.from_mapping(self.row(np.ones(len(over)))))
+        example = SteadyState(Table.from_mapping(self.row(np.ones(len(over)))))
         self._frame_spec = new_rows(fit.design, fit.solution.shift, example).frame_spec
 
     def row(self, point: Array) -> dict[str, Any]:

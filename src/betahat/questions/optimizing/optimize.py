@@ -12,7 +12,7 @@ import polars as pl
 from betahat.arrays import Array
 from betahat.data.opening import as_source
 from betahat.data.source import as_names
-from betahat.design.lagged import Steady
+from betahat.design.lagged import SteadyState
 from betahat.display import Section
 from betahat.errors import BetahatError, check_choice, check_count, check_fraction
 from betahat.fit.capabilities import require
@@ -165,7 +165,8 @@ def optimize(
     def predicted(on: str | None) -> tuple[Prediction, pl.DataFrame]:
         """The prediction, and its table with the limit on the worse side moved out."""
         usual, wide = (
-            fit.predict(Steady(as_source(row)), level=each, scale=on) for each in (level, wider)
+            fit.predict(SteadyState(as_source(row)), level=each, scale=on)
+            for each in (level, wider)
         )
         # The model's scale runs against the response's under a link that falls.
         alike = fit.link.rising or usual.scale == means.link.scale
