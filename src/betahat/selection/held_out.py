@@ -22,7 +22,7 @@ from betahat.linalg.lengths import RowLengths
 from betahat.linalg.solution import Solution
 from betahat.notes import option
 from betahat.selection.candidates import Terms
-from betahat.selection.losses import FoldFits, Losses, Measure, held_out_losses
+from betahat.selection.losses import ErrorMeasure, FoldFits, Losses, held_out_losses
 from betahat.selection.parts import training_rows
 from betahat.selection.refitting import each_factor, each_turn
 from betahat.selection.search import Search
@@ -116,7 +116,7 @@ class _SingleRows(Folds):
 
 
 def leave_one_out(
-    fit: Fit, folds: Folds, measure: Measure, lost: Counter[str]
+    fit: Fit, folds: Folds, measure: ErrorMeasure, lost: Counter[str]
 ) -> tuple[pl.DataFrame, Losses]:
     """By eᵢ/(1 − hᵢ), and by a refit for each row whose leverage is all but 1."""
     if not fit.df_resid:

@@ -77,7 +77,7 @@ class Losses(NamedTuple):
         return math.sqrt(spread / (total.n - 1)) if total.n > 1 else math.nan
 
 
-class Measure(NamedTuple):
+class ErrorMeasure(NamedTuple):
     """How the errors of held-out rows are measured.
 
     Attributes:
@@ -153,7 +153,7 @@ def _by_own_fold(matrix: Matrix, dealt: Indices, betas: Array) -> Array:
     return products
 
 
-def held_out_losses(fits: FoldFits, measure: Measure) -> Losses:
+def held_out_losses(fits: FoldFits, measure: ErrorMeasure) -> Losses:
     """The losses of each turn's models: repeats × held-out folds × models."""
     folds, (link, weighted, loss, _) = fits.folds, measure
     smearing = _smearing(fits, link, measure) if link and link.smeared else None
@@ -190,7 +190,7 @@ def held_out_auc(fits: FoldFits, weighted: bool) -> float:
     return fmean(folds.rows.reduce(partial(counted, r)).auc() for r in range(folds.repeats))
 
 
-def _smearing(fits: FoldFits, link: Link, measure: Measure) -> Array:
+def _smearing(fits: FoldFits, link: Link, measure: ErrorMeasure) -> Array:
     """Each turn's smearing, from its training rows: terms × repeats × folds × models × groups."""
     folds, groups = fits.folds, len(measure.groups.means) if measure.groups else 1
     shape = (len(link.residual_terms(np.zeros(1))), *fits.shape, groups)

@@ -37,7 +37,7 @@ from betahat.selection.chosen import ChosenEstimator, same_rows
 from betahat.selection.clustered_folds import clustered_folds, clustered_split
 from betahat.selection.least_squares import LeastSquaresSpace
 from betahat.selection.likelihoods import LikelihoodSpace
-from betahat.selection.losses import FoldFits, Measure, held_out_losses
+from betahat.selection.losses import ErrorMeasure, FoldFits, held_out_losses
 from betahat.selection.parts import training_rows
 from betahat.selection.refitting import each_factor, each_turn, reduce_rows
 from betahat.selection.space import ModelSpace, badness, use_cv_or
@@ -205,9 +205,9 @@ class Search:
             nearest = np.maximum(np.searchsorted(found, ranks, side="right") - 1, 0)
             return np.array([best[found[place]] for place in nearest])
 
-        name, measure = "cv_mse", Measure()
+        name, measure = "cv_mse", ErrorMeasure()
         if self.family:
-            name, measure = "cv_deviance", Measure(self.family.link, loss=self.family.loss)
+            name, measure = "cv_deviance", ErrorMeasure(self.family.link, loss=self.family.loss)
         losses = held_out_losses(FoldFits(folds, self.each_space(folds, thetas)), measure)
         mean = losses.loss.sum((0, 1)) / losses.weight.sum((0, 1))
         return {name: mean, "cv_std_error": folds.std_error(losses.loss, losses.weight)}

@@ -20,7 +20,7 @@ from betahat.notes import Note, option
 from betahat.results import Titled
 from betahat.selection.clustered_folds import clustered_folds, clustered_split, stays_whole
 from betahat.selection.held_out import fold_table, leave_one_out, refits, searches
-from betahat.selection.losses import Measure, held_out_auc, held_out_losses
+from betahat.selection.losses import ErrorMeasure, held_out_auc, held_out_losses
 from betahat.selection.search import Selection
 from betahat.wording import counted, listing, number
 
@@ -149,7 +149,7 @@ def validate(
     own_loss = None if fit.least_squares or by_mse else require(fit.refit, "Validation").loss
     name = "deviance" if own_loss and fit.deviance_tests else "mse"
     groups = fit.smearing if chosen.smeared and model is fit else None
-    measure = Measure(link, weighted, own_loss, groups)
+    measure = ErrorMeasure(link, weighted, own_loss, groups)
     exactly = chosen.smeared and folds.n <= _MOST_SMEARED
     if model is fit and fit.least_squares and folds.leaves_one_out and not exactly:
         table, losses = leave_one_out(fit, folds, measure, lost)

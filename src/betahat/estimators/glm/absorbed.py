@@ -21,8 +21,8 @@ from betahat.design.rows import Rows
 from betahat.design.singletons import at_a_bound, informative, keeping
 from betahat.errors import BetahatError
 from betahat.estimators.glm.families import NegativeBinomial
-from betahat.estimators.glm.model import Model, Observations, observations, passes_over
-from betahat.estimators.glm.newton import MOST_STEPS, Point, Problem, not_converged
+from betahat.estimators.glm.model import GLMSpec, Observations, observations, passes_over
+from betahat.estimators.glm.newton import MOST_STEPS, GLMProblem, LikelihoodAt, not_converged
 from betahat.estimators.glm.separation import open_edges
 from betahat.estimators.glm.solve import negative_binomial
 from betahat.notes import Note
@@ -56,9 +56,9 @@ class Iterate(NamedTuple):
         demeaning: Under the working weights.
     """
 
-    model: Model
+    model: GLMSpec
     at: Coefficients
-    point: Point
+    point: LikelihoodAt
     demeaning: Demeaning
 
     def centred(self, at: Coefficients) -> Iterate:
@@ -97,7 +97,7 @@ class AbsorbedProblem:
         multiples: What each row's weight is multiplied by.
     """
 
-    model: Model
+    model: GLMSpec
     rows: Rows
     effects: tuple[EffectLevels, ...]
     constraints: Array | None = None
@@ -183,7 +183,7 @@ class AbsorbedProblem:
             zeros = [0 * each[..., :1] for each in demeaning.coefficients]
             at = Coefficients(-np.eye(len(step.theta))[-1], zeros)
         (deviance, weight), pearson = totals[0].tolist(), float(demeaning.cross[-1, -1])
-        point = Point(at.theta, deviance, deviance, step, pearson, counts.used, weight)
+        point = LikelihoodAt(at.theta, deviance, deviance, step, pearson, counts.used, weight)
         return Iterate(self.model, at, point, demeaning)
 
     def _step(self, found: Iterate) -> tuple[Coefficients, float]:
@@ -230,7 +230,7 @@ class AbsorbedProblem:
         if first and (start is None or self.constraints is not None):
             found = self.at(first.at.moved(self._step(first)[0]))
         if first and not found and start is None:  # that step gave some row an impossible mean
-            plain = Problem(self.model, passes_over(self.rows), self.rows.shift)
+            plain = GLMProblem(self.model, passes_over(self.rows), self.rows.shift)
             found = self.at(first.at._replace(theta=plain.constant_mean()))
         if not found:
             raise not_converged(self.model)
@@ -248,7 +248,7 @@ class AbsorbedProblem:
                 self._check_separation(step)
         raise not_converged(self.model)
 
-    def _unit(self, point: Point) -> float:
+    def _unit(self, point: LikelihoodAt) -> float:
         """The size of η, which has the response's units under the identity or inverse link."""
         if self.model.link.function not in ("identity", "inverse"):
             return 1.0
@@ -326,7 +326,7 @@ class AbsorbedProblem:
         return negative_binomial(self.model, given, passes)
 
 
-def solve_absorbed(model: Model, rows: Rows) -> tuple[AbsorbedProblem, Iterate, list[Note]]:
+def solve_absorbed(model: GLMSpec, rows: Rows) -> tuple[AbsorbedProblem, Iterate, list[Note]]:
     """The problem without the rows that infinite estimates fit exactly, and its maximum."""
     notes: list[Note] = []
     interior = partial(_away_from_bounds, model, rows) if model.family.discrete else None
@@ -356,7 +356,7 @@ def _not_separated(rows: Rows, separated: Callable[[Batch], Mask], block: Block)
     return np.asarray(~batch.spread(separated(batch)))
 
 
-def _away_from_bounds(model: Model, rows: Rows, batch: Batch) -> Array:
+def _away_from_bounds(model: GLMSpec, rows: Rows, batch: Batch) -> Array:
     """For each bound that only an infinite η reaches, whether each response is away from it."""
     edges = open_edges(model, observations(rows.design.formula, batch).y)
     return np.array([edges != -1, edges != 1])

@@ -16,8 +16,8 @@ from betahat.data.source import in_blocks
 from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.estimators.glm.families import family_and_link
-from betahat.estimators.glm.model import Model, Observations, observations
-from betahat.estimators.glm.newton import Problem
+from betahat.estimators.glm.model import GLMSpec, Observations, observations
+from betahat.estimators.glm.newton import GLMProblem
 from betahat.estimators.glm.response import scan_response
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.estimators.glm.submodels import Submodel, Submodels
@@ -92,7 +92,7 @@ class FamilyModel:
         without_likelihood: What has no likelihood, where a `loglik` is NaN.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: GLMSpec) -> None:
         self._model, (family, self.link) = model, model
         self.distribution, self.mean_name = family.distribution, model.mean_name
         self.edge, self.loss = family.edge, model.unit_deviance
@@ -124,7 +124,7 @@ class FamilyModel:
         def passes(measure: Callable[[Observations], Any]) -> Any:
             return rows.reduce(lambda batch: measure(of(batch)))
 
-        return FamilyFit(solve(Problem(self._model, passes, rows.shift.take(places))))
+        return FamilyFit(solve(GLMProblem(self._model, passes, rows.shift.take(places))))
 
     def fit_matrix(self, matrix: Matrix, shift: Shift, y: Array, offset: Any = 0.0) -> FamilyFit:
         """The fit to rows in memory, with `y` in place of the matrix's last column."""
@@ -136,7 +136,7 @@ class FamilyModel:
         stride = n // max(_SAMPLE_ROWS_A_COLUMN * matrix.width, _SAMPLE_ROWS)
         sample = rows.take(np.arange(0, n, stride)) if stride > 3 else None
         shift = shift._replace(by=np.append(shift.by[:-1], 0))
-        return FamilyFit(solve(Problem(self._model, passes, shift), sample=sample))
+        return FamilyFit(solve(GLMProblem(self._model, passes, shift), sample=sample))
 
 
 def family_model(family: str | None, link: str | None) -> FamilyModel | None:
@@ -144,4 +144,4 @@ def family_model(family: str | None, link: str | None) -> FamilyModel | None:
     found, link = family_and_link("gaussian" if family is None else family, link)
     if (found.name, link) == ("gaussian", "identity"):
         return None
-    return FamilyModel(Model(found, generalized_link(link, "the response")))
+    return FamilyModel(GLMSpec(found, generalized_link(link, "the response")))

@@ -25,8 +25,8 @@ from betahat.estimators.glm.absorbed import AbsorbedProblem, Coefficients, Itera
 from betahat.estimators.glm.cone import Cone
 from betahat.estimators.glm.families import NegativeBinomial
 from betahat.estimators.glm.incidental import SHORT, corrected
-from betahat.estimators.glm.model import Model, model_from_saved, observations, passes_over
-from betahat.estimators.glm.newton import Problem
+from betahat.estimators.glm.model import GLMSpec, model_from_saved, observations, passes_over
+from betahat.estimators.glm.newton import GLMProblem
 from betahat.estimators.glm.separation import Separation, separated
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.fit.absorbed import Absorbed
@@ -72,7 +72,7 @@ class WorkingWeights(Transform):
         chances: In a conditional logit, what each row's residual is measured from, by position.
     """
 
-    model: Model
+    model: GLMSpec
     formula: Formula
     theta: Array
     separations: tuple[Separation, ...]
@@ -119,7 +119,7 @@ class GLMFit(Fit):
 
     saved_as: ClassVar[str] = "glm"
 
-    model: Model
+    model: GLMSpec
     firth: bool
     deviance: float
     null_deviance: float
@@ -268,9 +268,9 @@ class GLMFit(Fit):
             + " on this fit, or `bootstrap` it.",
         )
 
-    def _problem(self, multiples: Multiples | None = None) -> Problem:
+    def _problem(self, multiples: Multiples | None = None) -> GLMProblem:
         rows = self.require_rows("This").untransformed()
-        return Problem(self.model, passes_over(rows, multiples), rows.shift, self.firth)
+        return GLMProblem(self.model, passes_over(rows, multiples), rows.shift, self.firth)
 
     @property
     def _start(self) -> Array | None:

@@ -22,10 +22,10 @@ from betahat.estimators.assembly import assemble
 from betahat.estimators.glm.absorbed import solve_absorbed
 from betahat.estimators.glm.families import family_and_link
 from betahat.estimators.glm.fit import GLMFit, WorkingWeights
-from betahat.estimators.glm.incidental import Corrected, corrected
+from betahat.estimators.glm.incidental import BiasCorrected, corrected
 from betahat.estimators.glm.limits import infinite_estimates, nothing_finite
-from betahat.estimators.glm.model import Model, Observations, observations, passes_over
-from betahat.estimators.glm.newton import Problem
+from betahat.estimators.glm.model import GLMSpec, Observations, observations, passes_over
+from betahat.estimators.glm.newton import GLMProblem
 from betahat.estimators.glm.response import ResponseSummary, saturated_loglik, scan_response
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.fit.links import generalized_link
@@ -105,7 +105,7 @@ def glm(
     if request.errors.kind == "classical":
         refuse_sampling(request.weight_type, option("cov", "classical"), "Leave it out.")
     rows = request.rows(formula, data, distribution=distribution.distribution, absorbs=True)
-    model = Model(distribution, generalized_link(link, rows.design.response))
+    model = GLMSpec(distribution, generalized_link(link, rows.design.response))
     with rows.between_passes():
         if not rows.design.formula.absorbed:
             solved = _solved(model, rows.counted(), firth)
@@ -162,14 +162,14 @@ class _Solved(NamedTuple):
     seen: ResponseSummary
     found: Maximum
     demeaning: Demeaning | None = None
-    correction: Corrected | None = None
+    correction: BiasCorrected | None = None
     notes: Sequence[Note] = ()
 
 
-def _solved(model: Model, rows: Rows, firth: bool) -> _Solved:
+def _solved(model: GLMSpec, rows: Rows, firth: bool) -> _Solved:
     seen, problem = (
         scan_response(rows, model.family),
-        Problem(model, passes_over(rows), rows.shift, firth),
+        GLMProblem(model, passes_over(rows), rows.shift, firth),
     )
     try:
         return _Solved(rows, seen, solve(problem, sample=seen.sample))
@@ -177,7 +177,7 @@ def _solved(model: Model, rows: Rows, firth: bool) -> _Solved:
         raise nothing_finite(rows, model) from None
 
 
-def _absorbing(model: Model, rows: Rows, correct: bool) -> _Solved:
+def _absorbing(model: GLMSpec, rows: Rows, correct: bool) -> _Solved:
     rows = rows if correct else rows.counted()  # conditioning keeps a chance for each repeated row
     seen = scan_response(rows, model.family)
     problem, last, notes = solve_absorbed(model, rows)
@@ -212,7 +212,7 @@ def _null_deviance_and_loglik(
     return null_deviance, model.family.loglik(deviance, saturated, n, seen.weight)
 
 
-def _intercept_only(rows: Rows, model: Model) -> float:
+def _intercept_only(rows: Rows, model: GLMSpec) -> float:
     """The least deviance with an intercept and the offsets; NaN if there is no least."""
 
     def passes(measure: Callable[[Observations], Any]) -> Any:
@@ -221,7 +221,7 @@ def _intercept_only(rows: Rows, model: Model) -> float:
         )
 
     try:
-        return Problem(model, passes, Shift.of(np.zeros(2), range(1))).maximise().deviance
+        return GLMProblem(model, passes, Shift.of(np.zeros(2), range(1))).maximise().deviance
     except BetahatError:
         return math.nan
 

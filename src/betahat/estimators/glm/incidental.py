@@ -28,7 +28,7 @@ _WHY = "An effect that rests on few rows biases a binomial model's coefficients 
 _BY_ML = "For the uncorrected estimates, use " + option("method", "ML") + "."
 
 
-class Corrected(NamedTuple):
+class BiasCorrected(NamedTuple):
     """The estimates without that bias, with the effects estimated again beside them.
 
     Attributes:
@@ -40,7 +40,7 @@ class Corrected(NamedTuple):
     chances: Array | None = None
 
 
-def corrected(problem: AbsorbedProblem, found: Iterate) -> Corrected:
+def corrected(problem: AbsorbedProblem, found: Iterate) -> BiasCorrected:
     """By conditioning, for a logit of short groups, and otherwise by a first-order correction."""
     system = found.demeaning.system
     largest = problem.effects[system.first]
@@ -56,7 +56,7 @@ def corrected(problem: AbsorbedProblem, found: Iterate) -> Corrected:
         text += f" With {mean:.1f} rows to a level, a large bias may remain."
         remedy = "It is removed exactly under the logit link, with one large effect and no slopes."
         note = Note("bias_remains", text, remedy)
-    return Corrected(_given(problem, found, _first_order(problem, found)), note)
+    return BiasCorrected(_given(problem, found, _first_order(problem, found)), note)
 
 
 def _trials(problem: AbsorbedProblem) -> int:
@@ -99,7 +99,7 @@ def _first_order(problem: AbsorbedProblem, found: Iterate) -> Array:
     return np.asarray(problem.rows.reduce(measure) @ found.point.step.basis[:, 1:])
 
 
-def _conditional(problem: AbsorbedProblem, found: Iterate, largest: EffectLevels) -> Corrected:
+def _conditional(problem: AbsorbedProblem, found: Iterate, largest: EffectLevels) -> BiasCorrected:
     """The `largest` effect is conditioned out, and the others are estimated with the slopes."""
     problem.rows.source.require_memory("A conditional logit")
     solution, demeaning = found.point.step, found.demeaning
@@ -131,4 +131,4 @@ def _conditional(problem: AbsorbedProblem, found: Iterate, largest: EffectLevels
     chances[positions] = np.bincount(owner, fit.chances, len(trials)) / trials
     text = f"{_WHY} These avoid that, by conditioning on each `{largest.effect.group}`'s total."
     note = Note("conditional", text, _BY_ML)
-    return Corrected(final._replace(point=final.point._replace(step=step)), note, chances)
+    return BiasCorrected(final._replace(point=final.point._replace(step=step)), note, chances)

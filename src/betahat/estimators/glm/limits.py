@@ -14,7 +14,7 @@ from betahat.design.batch import Batch
 from betahat.design.rows import Rows
 from betahat.errors import CompletelySeparated
 from betahat.estimators.glm.cone import Cone, find_cone
-from betahat.estimators.glm.model import Model, observations, passes_over
+from betahat.estimators.glm.model import GLMSpec, observations, passes_over
 from betahat.estimators.glm.separation import separated
 from betahat.estimators.glm.solve import Maximum
 from betahat.fit.combination import is_estimable
@@ -56,7 +56,7 @@ def infinite_estimates(rows: Rows, found: Maximum, n: int) -> tuple[Array, Cone 
     return limits, cone, [Note("separation", text, _FIRTH + ", or merge rare levels.")]
 
 
-def nothing_finite(rows: Rows, model: Model) -> CompletelySeparated:
+def nothing_finite(rows: Rows, model: GLMSpec) -> CompletelySeparated:
     """The error for rows that are all predicted perfectly. It names any column that does so."""
     design = rows.design
 

@@ -90,7 +90,7 @@ def passes_over(rows: Rows, multiples: Callable[[Batch], Array] | None = None) -
     return lambda measure: rows.reduce(lambda batch: measure(of(batch)))
 
 
-class Model(NamedTuple):
+class GLMSpec(NamedTuple):
     """E(y) = μ = g⁻¹(η), and Var(y) = φ·V(μ)/w."""
 
     family: Family
@@ -186,10 +186,10 @@ class Model(NamedTuple):
         return total if np.isfinite(total) else np.inf
 
 
-def model_from_saved(saved: Saved, response: str) -> Model:
+def model_from_saved(saved: Saved, response: str) -> GLMSpec:
     name, link = saved.get("family", str), saved.get("link", str)
     check_field(name in FAMILIES and link in FAMILIES[name].links, "family")
-    return Model(FAMILIES[name], generalized_link(link, response))
+    return GLMSpec(FAMILIES[name], generalized_link(link, response))
 
 
 def working(rows: Observations, information: Array, score: Array) -> Matrix:

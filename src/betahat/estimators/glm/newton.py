@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.arrays import EPSILON, Array
 from betahat.errors import BetahatError
-from betahat.estimators.glm.model import Model, Observations, Pass, working
+from betahat.estimators.glm.model import GLMSpec, Observations, Pass, working
 from betahat.linalg.factor import factorize
 from betahat.linalg.lengths import RowLengths
 from betahat.linalg.matrix import Matrix
@@ -29,7 +29,7 @@ _SLOW, _SHRINKING, _ROUNDING = 1e-4, 0.2, 1e-9
 _SLACK = 1e-11
 
 
-class Point(NamedTuple):
+class LikelihoodAt(NamedTuple):
     """The log-likelihood's value and derivatives at some coefficients.
 
     Attributes:
@@ -66,12 +66,12 @@ class Point(NamedTuple):
 class Diverging(Exception):
     """The likelihood has stopped rising, and the coefficients have not stopped growing."""
 
-    def __init__(self, point: Point, evidence: Any) -> None:
+    def __init__(self, point: LikelihoodAt, evidence: Any) -> None:
         self.point, self.evidence = point, evidence
 
 
 @dataclass(frozen=True)
-class Problem:
+class GLMProblem:
     """A likelihood to maximise.
 
     Attributes:
@@ -79,13 +79,13 @@ class Problem:
         constraints: Rows m of shifted [X y] for which mθ must be zero.
     """
 
-    model: Model
+    model: GLMSpec
     passes: Pass
     shift: Shift
     firth: bool = False
     constraints: Array | None = None
 
-    def at(self, theta: Array | None, *, expected: bool = False) -> Point | None:
+    def at(self, theta: Array | None, *, expected: bool = False) -> LikelihoodAt | None:
         """One pass, or None if some mean is impossible there. Without `theta`, the response itself
         stands for the means, and the step leads from zero to a first estimate.
         """
@@ -105,7 +105,7 @@ class Problem:
             return None
         step = self._regress(cross, lambda rows: derivatives(rows)[0])
         origin = -np.eye(len(cross))[-1] if theta is None else theta
-        point = Point(origin, deviance, deviance, step, float(cross[-1, -1]), n, weight)
+        point = LikelihoodAt(origin, deviance, deviance, step, float(cross[-1, -1]), n, weight)
         return (
             self._penalised(point) if self.firth and theta is not None and not expected else point
         )
@@ -129,7 +129,7 @@ class Problem:
 
         return Solution.of(factorize(cross, blocks, self.shift)[0], self.shift)
 
-    def _penalised(self, point: Point) -> Point:
+    def _penalised(self, point: LikelihoodAt) -> LikelihoodAt:
         """Each score gains h/2 times the derivative of its log weight, for the leverage h."""
         model, basis = self.model, point.step.basis
 
@@ -148,7 +148,7 @@ class Problem:
         objective = point.deviance - 2 * float(np.log(pivots).sum())
         return point._replace(objective=objective, step=self._regress(cross, matrix))
 
-    def _first(self, theta: Array | None) -> Point:
+    def _first(self, theta: Array | None) -> LikelihoodAt:
         """The first possible point among `theta`, a step from the response, and a constant mean."""
         point = None if theta is None else self.at(theta)
         if point and (self.constraints is None or (point := self._after(point))):
@@ -159,7 +159,7 @@ class Problem:
             return point
         raise not_converged(self.model)
 
-    def _after(self, point: Point) -> Point | None:
+    def _after(self, point: LikelihoodAt) -> LikelihoodAt | None:
         return self.at(point.theta + point.step.basis @ point.move(self.constraints))
 
     def constant_mean(self) -> Array:
@@ -176,9 +176,9 @@ class Problem:
     def maximise(
         self,
         theta: Array | None = None,
-        diverges: Callable[[Point, float], Any] | None = None,
+        diverges: Callable[[LikelihoodAt, float], Any] | None = None,
         enough: float = _CONVERGED,
-    ) -> Point:
+    ) -> LikelihoodAt:
         """The point at the maximum. Its `step` is too short to matter.
 
         Args:
@@ -203,13 +203,13 @@ class Problem:
             point, before = self._descend(point, point.step.basis @ move), length
         raise not_converged(self.model)
 
-    def unit(self, point: Point) -> float:
+    def unit(self, point: LikelihoodAt) -> float:
         """The dispersion, roughly, so that convergence does not depend on the data's units."""
         if self.model.family.discrete:
             return max(point.deviance / point.n, min(point.weight / point.n, 1))
         return max(point.deviance / point.n, _noise(point))
 
-    def _descend(self, point: Point, step: Array) -> Point:
+    def _descend(self, point: LikelihoodAt, step: Array) -> LikelihoodAt:
         """The step, halved until the means are possible and the deviance does not rise."""
         most = point.objective + _SLACK * (abs(point.objective) + point.n * self.unit(point))
         for _ in range(_MOST_HALVINGS):
@@ -219,13 +219,13 @@ class Problem:
         raise not_converged(self.model)
 
 
-def _noise(point: Point) -> float:
+def _noise(point: LikelihoodAt) -> float:
     """A dispersion beside which the rounding error of the linear predictor is a short step."""
     sizes = np.linalg.norm(point.step.factor.r[:, :-1], axis=0) @ np.abs(point.theta[:-1])
     return max(float(100 * EPSILON * sizes) ** 2 / _CONVERGED, 1e-300)
 
 
-def not_converged(model: Model) -> BetahatError:
+def not_converged(model: GLMSpec) -> BetahatError:
     family, link = model.family, model.link.function
     if link in ("logit", "probit", "cloglog") or (link == "log" and "logit" not in family.links):
         return BetahatError(

@@ -15,8 +15,8 @@ import numpy as np
 
 from betahat.arrays import Array, Mask
 from betahat.data.summaries import Gathered
-from betahat.estimators.glm.model import Model, Observations
-from betahat.estimators.glm.newton import Point, Problem
+from betahat.estimators.glm.model import GLMSpec, Observations
+from betahat.estimators.glm.newton import GLMProblem, LikelihoodAt
 from betahat.linalg.factor import factorize
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
@@ -45,7 +45,7 @@ class Separation(NamedTuple):
     def rows(self, matrix: Matrix) -> Mask:
         return np.abs(matrix.dot(self.direction)) > self.least
 
-    def without(self, problem: Problem) -> Problem:
+    def without(self, problem: GLMProblem) -> GLMProblem:
         """The same problem, without those rows."""
 
         def passes(measure: Callable[[Observations], Any]) -> Any:
@@ -64,7 +64,7 @@ def separated(separations: Iterable[Separation], matrix: Matrix) -> Mask:
     return found
 
 
-def find_separation(problem: Problem, point: Point, length: float) -> Separation | None:
+def find_separation(problem: GLMProblem, point: LikelihoodAt, length: float) -> Separation | None:
     """From a point at which the deviance has all but settled. The suspects are the rows at an edge
     that it fits almost exactly, and d must lie in the null space of the others.
     """
@@ -112,7 +112,7 @@ def find_separation(problem: Problem, point: Point, length: float) -> Separation
     return None if found is None else Separation(null @ found, 0.5, point.step)
 
 
-def open_edges(model: Model, y: Array) -> Array:
+def open_edges(model: GLMSpec, y: Array) -> Array:
     """The response's edges, where the link reaches them only at an infinite η."""
     edges = model.family.edge(y)
     reached = np.isfinite(model.link(np.array([0.0, 1.0])))

@@ -16,8 +16,14 @@ from betahat.data.parallel import add, thread_map
 from betahat.data.source import block_size
 from betahat.errors import BetahatError, CompletelySeparated
 from betahat.estimators.glm.families import NegativeBinomial
-from betahat.estimators.glm.model import Model, Observations
-from betahat.estimators.glm.newton import MOST_STEPS, Diverging, Point, Problem, not_converged
+from betahat.estimators.glm.model import GLMSpec, Observations
+from betahat.estimators.glm.newton import (
+    MOST_STEPS,
+    Diverging,
+    GLMProblem,
+    LikelihoodAt,
+    not_converged,
+)
 from betahat.estimators.glm.separation import Separation, find_separation, open_edges
 from betahat.linalg.solution import Solution
 from betahat.notes import option
@@ -47,8 +53,8 @@ class Maximum(NamedTuple):
         separations: Each takes some rows out, in turn. The `point` is that of the rest.
     """
 
-    model: Model
-    point: Point
+    model: GLMSpec
+    point: LikelihoodAt
     separations: tuple[Separation, ...] = ()
 
     @property
@@ -62,7 +68,7 @@ class Maximum(NamedTuple):
 
 
 def solve(
-    problem: Problem, start: Array | None = None, sample: Observations | None = None
+    problem: GLMProblem, start: Array | None = None, sample: Observations | None = None
 ) -> Maximum:
     """The maximum, found from `start` if that is known, or else with the help of a `sample`."""
     if isinstance(problem.model.family, NegativeBinomial):
@@ -70,7 +76,7 @@ def solve(
     return _given_family(problem, start, sample)
 
 
-def _given_family(problem: Problem, start: Array | None, sample: Observations | None) -> Maximum:
+def _given_family(problem: GLMProblem, start: Array | None, sample: Observations | None) -> Maximum:
     if sample is not None and not problem.firth:
         start, near = _from_sample(problem, sample)
         if near and (point := problem.at(start, expected=True)):
@@ -94,7 +100,7 @@ def _given_family(problem: Problem, start: Array | None, sample: Observations | 
     return Maximum(problem.model, _stepped(point))
 
 
-def _check_interior(problem: Problem, point: Point) -> None:
+def _check_interior(problem: GLMProblem, point: LikelihoodAt) -> None:
     """At a bound that the link can reach, the information is infinite and Wald's errors fail."""
     model = problem.model
 
@@ -108,7 +114,7 @@ def _check_interior(problem: Problem, point: Point) -> None:
         raise not_converged(model)
 
 
-def _check_settled(problem: Problem, point: Point) -> None:
+def _check_settled(problem: GLMProblem, point: LikelihoodAt) -> None:
     """A normal response may be 0 or less, which a log or inverse link nears but never reaches."""
     (family, link), step = problem.model, point.step.basis @ point.effects
     if family.distribution != "gaussian":
@@ -127,14 +133,14 @@ def _check_settled(problem: Problem, point: Point) -> None:
         )
 
 
-def _stepped(point: Point) -> Point:
+def _stepped(point: LikelihoodAt) -> LikelihoodAt:
     """The point after its own step, which is too short to change the information."""
     effects = point.effects
     theta, fall = point.theta + point.step.basis @ effects, float(effects @ effects)
     return point._replace(theta=theta, deviance=max(point.deviance - fall, 0.0))
 
 
-def _from_sample(problem: Problem, sample: Observations) -> tuple[Array | None, bool]:
+def _from_sample(problem: GLMProblem, sample: Observations) -> tuple[Array | None, bool]:
     """Newton's method on the sample, and then steps by its information and the whole gradient.
 
     Such a pass costs k times less than one for the information. Gives the last coefficients that
@@ -173,7 +179,7 @@ def _from_sample(problem: Problem, sample: Observations) -> tuple[Array | None, 
 
 
 def _negative_binomial(
-    problem: Problem, start: Array | None, sample: Observations | None
+    problem: GLMProblem, start: Array | None, sample: Observations | None
 ) -> Maximum:
     def given(theta: float, last: Maximum | None) -> Maximum:
         own = replace(problem, model=problem.model._replace(family=NegativeBinomial(theta=theta)))
@@ -191,7 +197,7 @@ def _negative_binomial(
 
 
 def negative_binomial(
-    model: Model,
+    model: GLMSpec,
     given: Callable[[float, M | None], M],
     passes: Callable[[M, Callable[[Observations, Array], Any]], Any],
 ) -> M:

@@ -13,8 +13,8 @@ from betahat.arrays import Array, Mask
 from betahat.data.parallel import add
 from betahat.design.rows import Rows
 from betahat.estimators.glm.families import Family
-from betahat.estimators.glm.model import Model, Observations, observations, passes_over
-from betahat.estimators.glm.newton import Problem
+from betahat.estimators.glm.model import GLMSpec, Observations, observations, passes_over
+from betahat.estimators.glm.newton import GLMProblem
 from betahat.estimators.glm.response import saturated_loglik, scan_response
 from betahat.estimators.glm.solve import solve
 
@@ -54,7 +54,7 @@ class Submodels:
         extreme: If every row has the least possible response, or the greatest, that value.
     """
 
-    def __init__(self, rows: Rows, model: Model) -> None:
+    def __init__(self, rows: Rows, model: GLMSpec) -> None:
         self.rows, self.model, self.response = rows, model, scan_response(rows, model.family)
         self.row_counts, mean = self.response.counts, self.response.mean
         self.n = self.row_counts.used
@@ -84,7 +84,7 @@ class Submodels:
                 lambda rows: measure(rows._replace(matrix=rows.matrix.columns(places)))
             )
 
-        problem = Problem(self.model, passes, whole.take(places))
+        problem = GLMProblem(self.model, passes, whole.take(places))
         found = solve(problem, None if start is None else start[places])
         family, point, solution = found.model.family, found.point, found.solution
         theta = np.zeros(len(whole.by))

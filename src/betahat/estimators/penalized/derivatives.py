@@ -14,7 +14,7 @@ from betahat.data.parallel import add, thread_map
 from betahat.design.batch import Batch
 from betahat.design.folds import Folds, by_fold
 from betahat.design.rows import Rows
-from betahat.estimators.glm.model import Model, Observations, observations
+from betahat.estimators.glm.model import GLMSpec, Observations, observations
 from betahat.estimators.glm.response import joined
 from betahat.estimators.glm.submodels import worth_holding
 from betahat.estimators.penalized.proximal import Derivatives, Query
@@ -43,7 +43,7 @@ def _part(rows: Rows, folds: Folds | None, batch: Batch) -> _FoldedRows:
 
 
 def _weighted_derivatives(
-    model: Model, rows: Observations, eta: Array
+    model: GLMSpec, rows: Observations, eta: Array
 ) -> tuple[Array, Array, float]:
     """Each row's score and working weight, and the deviance."""
     mean = model.link.moments(eta)
@@ -56,7 +56,7 @@ def _no_columns(rows: Observations) -> Matrix:
     return Matrix(np.empty((0, len(rows.y))))
 
 
-def _held_out(model: Model, rows: Observations, etas: Array) -> Array:
+def _held_out(model: GLMSpec, rows: Observations, etas: Array) -> Array:
     """The deviance of some rows, for each row of linear predictors."""
     with np.errstate(over="ignore"):
         each = model.unit_deviance(rows.y, etas + rows.offset)
@@ -73,7 +73,7 @@ class LongTable:
 
     threaded = True
 
-    def __init__(self, rows: Rows, folds: Folds | None, model: Model, n: int) -> None:
+    def __init__(self, rows: Rows, folds: Folds | None, model: GLMSpec, n: int) -> None:
         self._rows, self._folds, self._model = rows, folds, model
         cells = len(rows.design.names) ** 2
         self.together = min(max(_MOST_INFORMATION_CELLS // cells, 1), _MOST_TOGETHER)
@@ -139,7 +139,7 @@ class LongTable:
         return np.asarray(self._total(measure))
 
 
-def _information(model: Model, rows: Observations, eta: Array, fitted: Mask) -> tuple[Any, ...]:
+def _information(model: GLMSpec, rows: Observations, eta: Array, fitted: Mask) -> tuple[Any, ...]:
     """XᵀWX, ΣW and the deviance of the `fitted` rows."""
     own = rows._replace(matrix=_no_columns(rows)).take(np.flatnonzero(fitted))
     _, information, deviance = _weighted_derivatives(model, own, eta[fitted])
@@ -153,7 +153,7 @@ class WideTable:
 
     together, threaded = 1, False
 
-    def __init__(self, rows: Rows, folds: Folds | None, model: Model) -> None:
+    def __init__(self, rows: Rows, folds: Folds | None, model: GLMSpec) -> None:
         parts, numbers = zip(*rows.map(partial(_part, rows, folds)), strict=True)
         whole = joined(list(parts))
         self._model, self._folds = model, np.concatenate(numbers)
@@ -181,7 +181,7 @@ class WideTable:
         return np.array([deviances(fold) for fold in thetas])
 
 
-def table_of(rows: Rows, folds: Folds | None, model: Model, n: int) -> LongTable | WideTable:
+def table_of(rows: Rows, folds: Folds | None, model: GLMSpec, n: int) -> LongTable | WideTable:
     width = len(rows.design.names) + 1
     if width > MOST_COLUMNS + 1:
         rows.source.require_memory(f"A penalised fit of over {MOST_COLUMNS:,} columns")

@@ -18,7 +18,7 @@ from betahat.design.rows import Rows
 from betahat.design.weights import PRECISION, weight_type_of
 from betahat.errors import BetahatError, check_count, warn
 from betahat.estimators.glm.families import Family, family_and_link
-from betahat.estimators.glm.model import Model
+from betahat.estimators.glm.model import GLMSpec
 from betahat.estimators.penalized.objective import Objective, Paths
 from betahat.estimators.penalized.path import (
     MOST_COEFFICIENTS,
@@ -149,7 +149,7 @@ def elastic_net(
         raise BetahatError(
             "The formula has nothing to penalise. Add predictors, or use " + plain + "."
         )
-    model = Model(distribution, generalized_link(link, design.response)) if generalized else None
+    model = GLMSpec(distribution, generalized_link(link, design.response)) if generalized else None
     objective = Objective(model, tuple(design.terms[place].name for place in free))
     if count * len(design.names) > MOST_COEFFICIENTS:
         raise BetahatError(

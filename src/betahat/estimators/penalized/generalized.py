@@ -11,7 +11,7 @@ from betahat.data.parallel import single_threaded_blas, thread_map
 from betahat.design.folds import Folds
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError, CompletelySeparated
-from betahat.estimators.glm.model import Model
+from betahat.estimators.glm.model import GLMSpec
 from betahat.estimators.glm.submodels import Submodels
 from betahat.estimators.penalized.derivatives import table_of
 from betahat.estimators.penalized.proximal import ProximalPath, Query, TrainingSet
@@ -30,7 +30,7 @@ _TOLERANCE, _FOLD_TOLERANCE = 1e-8, 1e-5
 class GeneralizedPaths:
     """The paths of all the rows and of each training set. It is used as `LeastSquaresPaths` is."""
 
-    def __init__(self, rows: Rows, folds: Folds | None, free: Indices, model: Model) -> None:
+    def __init__(self, rows: Rows, folds: Folds | None, free: Indices, model: GLMSpec) -> None:
         self._folds, self._submodels = folds, Submodels(rows, model)
         self.row_counts = self._submodels.response.counts
         self._table = table_of(rows, folds, model, self.row_counts.used)

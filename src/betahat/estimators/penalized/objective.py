@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.design.folds import Folds
 from betahat.design.rows import Rows
-from betahat.estimators.glm.model import Model
+from betahat.estimators.glm.model import GLMSpec
 from betahat.estimators.penalized.generalized import GeneralizedPaths
 from betahat.estimators.penalized.solving import LeastSquaresPaths
 
@@ -22,7 +22,7 @@ class Objective(NamedTuple):
         model: The family and the link; None for least squares.
     """
 
-    model: Model | None = None
+    model: GLMSpec | None = None
     unpenalized: tuple[str, ...] = ()
 
     @property

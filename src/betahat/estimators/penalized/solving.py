@@ -15,7 +15,12 @@ from betahat.data.parallel import thread_map
 from betahat.design.folds import Folds, pooled_error
 from betahat.design.rows import Rows
 from betahat.errors import BetahatError
-from betahat.estimators.penalized.training import LeftOutFold, Training, from_factors, training
+from betahat.estimators.penalized.training import (
+    LeftOutFold,
+    TrainingProblems,
+    from_factors,
+    training,
+)
 from betahat.linalg.elastic import ConvergenceError, elastic_path
 from betahat.linalg.ridge import IllConditionedError
 from betahat.notes import command
@@ -76,7 +81,9 @@ class LeastSquaresPaths:
         return thetas, ErrorCurve.of(folds, errors, sets.weights)
 
 
-def _paths(sets: Training, folds: Folds | None, penalties: Array, l1_ratio: float) -> list[Array]:
+def _paths(
+    sets: TrainingProblems, folds: Folds | None, penalties: Array, l1_ratio: float
+) -> list[Array]:
     """The θs of all the rows, and then each fold's squared errors."""
     whole = LeftOutFold(lambda: (sets.problem, sets.scaling), lambda thetas: thetas)
     with shared_progress(len(penalties) * (1 + (folds.count if folds else 0))) as advance:

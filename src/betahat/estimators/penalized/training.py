@@ -43,7 +43,7 @@ class LeftOutFold(NamedTuple):
     errors: Callable[[Array], Array]
 
 
-class Training(NamedTuple):
+class TrainingProblems(NamedTuple):
     """All the rows as one problem, and the splits.
 
     Attributes:
@@ -58,7 +58,7 @@ class Training(NamedTuple):
 
 
 @np.errstate(over="ignore", invalid="ignore")  # `_scaling` reports it by column
-def training(rows: Rows, folds: Folds | None, free: Indices) -> Training:
+def training(rows: Rows, folds: Folds | None, free: Indices) -> TrainingProblems:
     """Keep each fold's cross-products, unless the rows themselves are the smaller."""
     source, width = rows.source, len(rows.design.names) + 1
     n = folds.n if folds else source.height
@@ -153,7 +153,7 @@ class FoldMoments(NamedTuple):
         return self.scaling(self.sums[others].sum(axis=0), weight), weight
 
 
-def _from_products(rows: Rows, folds: Folds | None, free: Indices) -> Training:
+def _from_products(rows: Rows, folds: Folds | None, free: Indices) -> TrainingProblems:
     if folds is None:
         whole, row_counts = rows.reduce(
             lambda batch: (batch.whitened().cross(), batch.frame.row_counts)
@@ -184,7 +184,7 @@ def _from_summaries(
     errors: Callable[[S, Array], Array],
     moments: FoldMoments,
     row_counts: RowCounts,
-) -> Training:
+) -> TrainingProblems:
     """From a summary of each fold, or just one of all the rows, and how to use one."""
 
     def train(summary: S, totals: tuple[Array, float]) -> tuple[Problem, Scaling]:
@@ -198,7 +198,7 @@ def _from_summaries(
         for own, others, sums in (turns if len(summaries) > 1 else ())
     )
     whole = train(reduce(merge, summaries), reduce(add, totals))
-    return Training(*whole, splits, moments.weights, row_counts)
+    return TrainingProblems(*whole, splits, moments.weights, row_counts)
 
 
 def _sums_in(cross: CrossProducts) -> Array:
@@ -211,7 +211,9 @@ def _sums_in(cross: CrossProducts) -> Array:
     return sums
 
 
-def from_factors(rows: Rows, folds: Folds | None, free: Indices, row_counts: RowCounts) -> Training:
+def from_factors(
+    rows: Rows, folds: Folds | None, free: Indices, row_counts: RowCounts
+) -> TrainingProblems:
     """Each fold's triangular factor stands for its rows, with the digits that products lose."""
 
     def factor(part: Matrix) -> Array:
@@ -237,7 +239,7 @@ def from_factors(rows: Rows, folds: Folds | None, free: Indices, row_counts: Row
     return _from_summaries(factors, stacked, problem, errors, moments, row_counts)
 
 
-def _from_rows(rows: Rows, folds: Folds | None, free: Indices) -> Training:
+def _from_rows(rows: Rows, folds: Folds | None, free: Indices) -> TrainingProblems:
     parts = rows.map(lambda b: (b.matrix, b.weights, fold_numbers(b, folds), b.frame.row_counts))
     matrices, block_weights, block_numbers, counts = zip(*parts, strict=True)
     row_counts = reduce(add, counts)
@@ -262,4 +264,4 @@ def _from_rows(rows: Rows, folds: Folds | None, free: Indices) -> Training:
     count = folds.count if folds else 0
     splits = (LeftOutFold(partial(problem, fold), partial(errors, fold)) for fold in range(count))
     totals = np.asarray(np.bincount(numbers, weights), float)
-    return Training(*problem(-1), splits, totals, row_counts)
+    return TrainingProblems(*problem(-1), splits, totals, row_counts)
