@@ -309,6 +309,12 @@ LONG_FILES = {
         body(WIDE[200:]),
     ],
     "long row": [body(WIDE[:200]), sums("a", WIDE[:1]) + ",,7", body(WIDE[200:])],
+    "long row beside short ones": [
+        body(WIDE[:200]),
+        sums("a", WIDE[:1]) + ",,7",
+        body(WIDE[200:202].drop("x14", "x15")),
+        body(WIDE[202:]),
+    ],
     "empty row": [body(WIDE[:200]), "," * 16, body(WIDE[200:])],
     "sparse row": [body(WIDE[:200]), ",,,,,7" + "," * 11, body(WIDE[200:])],
     "repeated header": [body(WIDE[:200]), WIDE[200:].write_csv()],
@@ -328,15 +334,69 @@ def test_a_few_columns_of_a_long_file_have_the_rows_of_all(case, read, monkeypat
     assert outcome(columns="x1") == expected
 
 
-def test_unused_columns_of_a_long_file_are_parsed_only_at_its_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_LONG_BYTES", 0)
-    monkeypatch.setattr(delimited, "PIECE_BYTES", 8000)
+def test_unused_columns_of_a_long_file_are_parsed_only_at_its_ends(
+    tmp_path, monkeypatch, long_files
+):
     parsed, scan = [], Parser._scan
     monkeypatch.setattr(Parser, "_scan", lambda *a, **k: parsed.append(t := scan(*a, **k)) or t)
     WIDE.write_csv(path := tmp_path / "a.csv")
     open_file(path).whole(["x1"])
     assert sum(map(len, parsed)) == len(WIDE)
     assert len(parsed) > 3 and sum(piece.width > 4 for piece in parsed) == 2
+
+
+@pytest.fixture
+def long_files(monkeypatch):
+    monkeypatch.setattr(delimited, "_LONG_BYTES", 0)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 8000)
+
+
+def test_a_column_that_is_read_later_is_searched_for_sums(tmp_path, long_files):
+    north = sums("North", WIDE[:200], ["x4", "x5"])
+    (path := tmp_path / "a.csv").write_text(f"{WIDE[:200].write_csv()}{north}\n{body(WIDE[200:])}")
+    fit = bh.lm("x1 ~ x2", path)
+    assert fit.update(". ~ . + x3").coef == pytest.approx(bh.lm("x1 ~ x2 + x3", path).coef)
+    for _ in range(2):
+        with pytest.raises(bh.BetahatError, match="line 202 holds the sums"):
+            fit.update(". ~ . + x4")
+
+
+def test_a_total_that_only_later_columns_show_is_refused(tmp_path, long_files):
+    changes = [f"x{j}" for j in range(4, 16)]  # whose sums are no larger than their values
+    table = WIDE.with_columns(pl.col(changes).diff().fill_null(0.5).round(2))
+    (path := tmp_path / "a.csv").write_text(table.write_csv() + sums("North", table, changes))
+    assert bh.read(path).height == 400
+    with pytest.raises(bh.BetahatError, match="line 402 is a total"):
+        bh.lm("x1 ~ x2", path).update(". ~ . + x4 + x5 + x6")
+
+
+def test_a_total_of_long_parts_is_found_in_unused_columns(tmp_path, long_files):
+    WIDE[:200].write_csv(tmp_path / "1.csv")
+    total = sums("Germany", WIDE, [f"x{j}" for j in range(2, 16)])
+    (tmp_path / "2.csv").write_text(WIDE[200:].write_csv() + total)
+    with pytest.raises(bh.BetahatError, match="line 202 holds the totals of all the parts"):
+        bh.read(tmp_path, columns="x1")
+
+
+@pytest.mark.parametrize("short", ["7,8" + "," * 15, "7,8", '"7\n",8', "7,8\n" + "\n" * 300])
+def test_rows_shorter_than_the_first_do_not_make_larger_pieces(short, tmp_path, long_files):
+    count = 6000 // short.count("\n") if short.endswith("\n") else 6000
+    (path := tmp_path / "a.csv").write_text(WIDE.write_csv() + f"{short}\n" * count + body(WIDE))
+    pieces = list(open_file(path).parts(["x0"]))
+    assert max(map(len, pieces)) < 200
+    assert pl.concat(pieces)["x0"].to_list() == [*WIDE["x0"], *[8] * count, *WIDE["x0"]]
+    with path.open("a") as file:
+        file.write(sums("a", WIDE[:1]) + ",7\n")
+    with pytest.raises(bh.BetahatError, match=f"line {path.read_text().count(chr(10))} "):
+        bh.read(path)
+
+
+@pytest.mark.parametrize("at", [0, 500, 995])
+def test_an_infinite_value_is_no_total_and_hides_none(at, read):
+    table = shops(1000)
+    lines = ["shop,x,y", body(table[:at]), "s,inf,-inf", body(table[at:])]
+    assert read(*lines).height == 1001
+    assert read(*lines, summary("Total", table)).height == 1001
 
 
 def test_an_unused_column_of_a_long_file_shows_the_decimal_mark(read, monkeypatch):

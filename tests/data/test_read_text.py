@@ -16,7 +16,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import betahat as bh
-from betahat.data.formats import delimited, text_file
+from betahat.data.formats import delimited, streams, text_file
 from betahat.data.readers import open_file
 
 CLEAN = """city,price,units
@@ -500,3 +500,32 @@ def test_tabs_and_spaces_mixed(saved, small_pieces):
 def test_lines_are_counted_past_cells_of_several_lines(saved):
     with pytest.raises(bh.BetahatError, match="'€7' in line 5"):
         bh.read(saved('a,x\n"one\ntwo\nthree",$5\nfour,€7\n'))
+
+
+@pytest.mark.parametrize("spelling", ["-nan", "NAN", "+NaN"])
+@pytest.mark.parametrize("beside", ["2.5", "$2.5"])
+def test_any_spelling_of_nan_is_missing_among_numbers(spelling, beside, column):
+    assert column("1.5", beside, spelling, "3.5") == [1.5, 2.5, None, 3.5]
+    assert column("Ann", "Nan", "Bo") == ["Ann", "Nan", "Bo"]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_packed_file_is_sized_by_what_it_holds(pack, tmp_path):
+    content = b"a,b\n" + b"1,2\n3,5\n" * 20_000
+    (plain := tmp_path / "a.csv").write_bytes(content)
+    (packed := tmp_path / "a.packed").write_bytes(pack(content))
+    assert open_file(packed).size == open_file(plain).size
+
+
+def test_an_interrupted_read_closes_its_file(saved, small_pieces, monkeypatch):
+    file, opened = open_file(saved("a,b\n" + "1,2\n3,5\n" * 5000)), []
+    unpacking = streams._unpacking
+    monkeypatch.setattr(streams, "_unpacking", lambda f, m: opened.append(f) or unpacking(f, m))
+
+    def interrupt(*args, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(delimited.Parser, "by_polars", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        file.whole(["a"])
+    assert kept.tb and opened and all(each.closed for each in opened)

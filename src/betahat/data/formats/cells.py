@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -33,6 +34,7 @@ MISSING = frozenset(
 DASHES = frozenset(["-", "--", "–", "—"])
 # These can be labels, so they are missing only among numbers, dates and booleans.
 GAPS = MISSING | DASHES | {"?", "..", "na", "n.a.", "N.A.", "null", "NaT", "missing", "Missing"}
+GAPS |= set(map("".join, product(["", *"+-"], "nN", "aA", "nN")))  # all that Polars takes for NaN
 BOOLEANS = frozenset(["true", "false"])
 
 _REGIONS = {"EU", "EMEA", "APAC", "LATAM"}  # beside these, NA is North America

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 
 import polars as pl
@@ -14,8 +14,8 @@ from betahat.data.formats.dialect import find_separator, split_rows
 from betahat.data.formats.grid import LINE, Grid, Wanted
 from betahat.data.formats.layout import FOOT_ROWS, SAMPLE_ROWS, Row, find_footnotes, find_layout
 from betahat.data.formats.options import Options
-from betahat.data.formats.parsing import Parser
-from betahat.data.formats.streams import shown
+from betahat.data.formats.parsing import Parser, divided
+from betahat.data.formats.streams import reading, shown, unpacked_size
 from betahat.data.formats.text_file import LONGEST_CELL, TextFile
 from betahat.data.parallel import ahead
 from betahat.errors import BetahatError
@@ -23,7 +23,6 @@ from betahat.notes import option
 
 PIECE_BYTES = 2**23
 _LONG_BYTES = 2**24  # a shorter file has all its columns parsed
-_COMPRESSION_RATIO = 5
 _TEXT_CELL_BYTES = 32  # with the copies that are made on the way to codes
 _GUESSED_ROWS = 20
 
@@ -57,11 +56,13 @@ class Delimited(Grid):
             layout.width - len(layout.numeric)
         )
         per_byte = row_bytes * len(sample) / max(sum(map(len, sample)), 1)
-        stored = os.path.getsize(location) * (_COMPRESSION_RATIO if packing else 1)
+        with reading(path):
+            stored = unpacked_size(location, packing)
         self._skips_columns = stored > _LONG_BYTES
         self.size = int(stored * max(per_byte, 1))
         # Short cells take many times their text in memory, so their pieces are shorter.
         self._piece_bytes = int(PIECE_BYTES / max(per_byte, 1))
+        self._piece_rows = max(PIECE_BYTES // max(row_bytes, 1), FOOT_ROWS)
         if spare := layout.width - len(layout.columns):
             # Most such files only end every line with separators, which is quick to confirm.
             ending, chunks = (sep * spare + "\n").encode(), self._text.chunks(1, PIECE_BYTES)
@@ -72,23 +73,32 @@ class Delimited(Grid):
         parser, line = Parser(shown(self.path), self._layout, self._sep, wanted), self._layout.start
         footnotes: list[int] = []
 
+        def divide(chunks: Iterator[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
+            for chunk, last in chunks:
+                if last:
+                    chunk, footnotes[:] = self._without_footnotes(chunk)
+                # Rows that are shorter than the first ones take just as much memory.
+                *parts, rest = divided(chunk, self._piece_rows)
+                yield from ((part, False) for part in parts)
+                yield rest, last
+
         def parse(
             numbered: tuple[int, tuple[bytes, bool]],
         ) -> tuple[bytes, tuple[pl.DataFrame, Indices] | None]:
             place, (chunk, last) = numbered
-            if last:
-                chunk, footnotes[:] = self._without_footnotes(chunk)
             marks = {at: self._plain.mark(at) for at in self._guessed}
             return chunk, parser.by_polars(chunk, marks, at_end=last or not place)
 
-        for chunk, parsed in ahead(parse, enumerate(self._text.chunks(line, self._piece_bytes))):
-            if parsed is None:
-                yield parser.by_python(chunk, line)
-                line += chunk.count(b"\n")
-            else:
-                cells, lines = parsed
-                yield _without_empty_rows(cells, pl.Series(LINE, line + lines[:-1]))
-                line += int(lines[-1])
+        # A traceback that is kept, as in a notebook, must not keep the file open.
+        with closing(self._text.chunks(line, self._piece_bytes)) as chunks:
+            for chunk, parsed in ahead(parse, enumerate(divide(chunks))):
+                if parsed is None:
+                    yield parser.by_python(chunk, line)
+                    line += chunk.count(b"\n")
+                else:
+                    cells, lines = parsed
+                    yield _without_empty_rows(cells, pl.Series(LINE, line + lines[:-1]))
+                    line += int(lines[-1])
         self._note_footnotes([line + below for below in footnotes])
         if self._text.encoding == "cp1252" and not self._options.encoding:
             self._note("The file is not UTF-8, so it was read as Windows-1252.")

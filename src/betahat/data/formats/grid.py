@@ -28,6 +28,7 @@ from betahat.data.formats.totals import Ledger
 from betahat.data.source import ROW_NAMES
 from betahat.data.spool import keep_in_memory
 from betahat.errors import BetahatError, suggestion
+from betahat.notes import option
 from betahat.wording import listing
 
 # A piece's columns are named by their positions, and this one holds each row's line in the file.
@@ -168,7 +169,7 @@ class Grid(DataFile):
         return piece.filter(~pl.col(LINE).is_in(rows[LINE].to_list()))
 
     def survey(self, columns: Sequence[str], hold: Hold | None = None) -> None:
-        if self._totals is None and self._numeric:
+        if self._numeric and (self._totals is None or self._uncompared(columns)):
             self._find_totals(columns, hold)
         if self._unseen(columns) or (hold and not self._holds(columns)):
             for _ in self._surveyed(columns, hold):
@@ -177,15 +178,27 @@ class Grid(DataFile):
     def _unseen(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if name not in self._rules and name not in self._surveys]
 
+    def _uncompared(self, columns: Sequence[str]) -> bool:
+        """Whether one of these columns was left unparsed when the totals were sought."""
+        skipped = set(self._numeric).difference(self._ledger.columns) if self._ledger else set()
+        return any(name in skipped and name not in self._rules for name in columns)
+
     def _find_totals(self, columns: Sequence[str], hold: Hold | None) -> None:
         """Survey the columns in the same pass, which stands if no row is to be left out."""
         if (ledger := self._screened(columns, hold)) is None:
-            self._surveys, self._held = {}, None
+            self._held = None if hold else self._held
             ledger = self._new_ledger(self._numeric)
             for piece in self._surveyed(columns, hold, self._numeric):
                 self._enter(ledger, piece)
             ledger.close()
-        self._totals, self._ledger = ledger.summaries(), ledger
+        totals = ledger.summaries()
+        if totals and self._totals is not None:  # it is too late to leave rows out
+            raise BetahatError(
+                f"In {shown(self.path)}, {self._lines(totals[:1])} is a total or another summary, "
+                "which the columns that were read first did not show. Remove it. If every row is "
+                "data, give " + option("totals", "keep") + "."
+            )
+        self._totals, self._ledger = totals, ledger
         if gone := set(self._totals):  # those rows must have no say in a column's type
             self._note(f"Left out as totals or other summaries: {self._lines(self._totals)}.")
             self._plain.forget(gone)
@@ -202,12 +215,15 @@ class Grid(DataFile):
         if not self._skips_columns or few == every:
             return None
         ledger, ends = self._new_ledger(few), self._new_ledger(every)
-        for piece in self._surveyed(columns, hold, few, at_ends=every):
+        # Which other pieces come with every column depends on the threads, so they have no say.
+        for place, piece in enumerate(self._surveyed(columns, hold, few, at_ends=every)):
             self._enter(ledger, piece)
-            if all(self._at[name] in piece for name in every):
+            if not place:
                 self._enter(ends, piece)
             if ledger.alerted or ends.alerted:
                 return None
+        if place:
+            self._enter(ends, piece)
         ledger.close()
         ends.close()
         return None if ledger.alerted or ends.alerted else ledger
@@ -278,6 +294,9 @@ class Grid(DataFile):
             return
         options = grids[0]._options
         if (last := grids[-1]._ledger) and len(grids) > 1:
+            for grid in grids[:-1] if last.alerted else ():
+                if grid._uncompared(grid._numeric):
+                    grid.survey(grid._numeric)
             last.check_last_row([each._ledger for each in grids[:-1] if each._ledger])
         if not options.decimal and any(g._surveys[n].lacks_mark for g in grids for n in names):
             for grid in grids:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from betahat.arrays import Indices
+from betahat.arrays import Indices, Mask
 from betahat.data.formats.dialect import split_rows
 from betahat.data.formats.grid import LINE, Wanted
 from betahat.data.formats.layout import Layout, Row
@@ -26,6 +26,7 @@ from betahat.notes import option
 
 _ROWS_AT_ONCE = 2**14
 _CACHED_BYTES = 2**18
+_SAMPLES, _SAMPLE_BYTES = 64, 2**11  # the stretches of a chunk whose lines are counted
 
 
 class Parser:
@@ -84,9 +85,10 @@ class Parser:
         if gapped and (strays or len(gapped) == len(types)):
             self._not_plain |= gapped
             return self._cells(chunk, quoted, marks, only)
-        # Polars notices a row that is too long only if it parses every column.
+        # Polars notices a row that is too long only if it parses every column. In a count of the
+        # separators, short rows could hide one.
         if cells.width <= self._layout.width and (
-            _count(chunk, self._sep) > cells.height * (self._layout.width - 1)
+            _count(chunk, self._sep) != cells.height * (self._layout.width - 1)
             or (spaced and cells[self._last].has_nulls())
         ):
             self._may_skip = False
@@ -199,7 +201,23 @@ def _row_lines(chunk: bytes, rows: int) -> Indices:
     """The line, from 0, on which each row starts and then the next, where a cell may span lines."""
     if _count(chunk, "\n") - chunk.endswith(b"\n") == rows - 1:
         return np.arange(rows + 1)
+    ends, outside = _line_ends(chunk)
+    return np.concatenate([[0], np.flatnonzero(outside) + 1, [len(ends) + 1]])[: rows + 1]
+
+
+def _line_ends(chunk: bytes) -> tuple[Indices, Mask]:
+    """Where each line ends, and whether that is outside quotes."""
     codes = np.frombuffer(chunk, np.uint8)
     quotes, ends = (np.flatnonzero(codes == ord(mark)) for mark in '"\n')
-    after = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0) + 1
-    return np.concatenate([[0], after, [len(ends) + 1]])[: rows + 1]
+    return ends, np.searchsorted(quotes, ends) % 2 == 0
+
+
+def divided(chunk: bytes, rows: int) -> list[bytes]:
+    """The chunk in parts of at least so many rows, if it seems to have over twice as many."""
+    step = max(len(chunk) // _SAMPLES, _SAMPLE_BYTES)
+    seen = sum(chunk.count(b"\n", at, at + _SAMPLE_BYTES) for at in range(0, len(chunk), step))
+    if seen * step / _SAMPLE_BYTES <= 2 * rows:
+        return [chunk]
+    ends, outside = _line_ends(chunk)
+    cuts = (ends[outside][rows - 1 : -rows : rows] + 1).tolist()
+    return [chunk[start:stop] for start, stop in pairwise([0, *cuts, len(chunk)])]

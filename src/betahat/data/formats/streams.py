@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import lzma
+import os
 import sys
 import zipfile
 import zlib
@@ -21,6 +22,7 @@ from betahat.wording import listing
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"PK\x03\x04": "zipfile"}
 _COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
+_SAMPLED_BYTES, _MOST_UNPACKED = 2**19, 2**28
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _POLARS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
@@ -33,6 +35,26 @@ def compression(start: bytes) -> str | None:
 @contextmanager
 def unpacked(location: str, module: str | None) -> Iterator[IO[bytes]]:
     """The file, opened through the module that `compression` named."""
+    with open(location, "rb") as raw, _unpacking(raw, module) as file:
+        yield file
+
+
+def unpacked_size(location: str, module: str | None) -> int:
+    """About how many bytes the file holds, going by how tightly its start is packed."""
+    size, stored = 0, os.path.getsize(location)
+    if not module:
+        return stored
+    with open(location, "rb") as raw, _unpacking(raw, module) as file:
+        while raw.tell() < _SAMPLED_BYTES and size < _MOST_UNPACKED:
+            if not (more := len(file.read(_SAMPLED_BYTES))):
+                return size
+            size += more
+        return size * stored // raw.tell() if size else stored
+
+
+@contextmanager
+def _unpacking(raw: IO[bytes], module: str | None) -> Iterator[IO[bytes]]:
+    location = raw.name
     with ExitStack() as stack:
         if module == "zipfile":
             members = archived(location)
@@ -41,11 +63,10 @@ def unpacked(location: str, module: str | None) -> Iterator[IO[bytes]]:
                     f"The archive `{location}` must hold one file, but holds "
                     f"{listing(members) or 'none'}. Unpack it."
                 )
-            archive = stack.enter_context(zipfile.ZipFile(location))
+            archive = stack.enter_context(zipfile.ZipFile(raw))
             yield stack.enter_context(archive.open(members[0]))
         else:
-            opener = import_module(module).open if module else open
-            yield stack.enter_context(opener(location, "rb"))
+            yield stack.enter_context(import_module(module).open(raw)) if module else raw
 
 
 def archived(location: str) -> list[str]:

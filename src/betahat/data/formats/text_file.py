@@ -6,7 +6,7 @@ import codecs
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import islice
 from typing import IO, Any
 
@@ -51,7 +51,7 @@ class TextFile:
                 break
         return lines
 
-    def chunks(self, start: int, size: int) -> Iterator[tuple[bytes, bool]]:
+    def chunks(self, start: int, size: int) -> Generator[tuple[bytes, bool], None, None]:
         """Whole rows from line `start`, about `size` bytes at a time, and whether they end it.
 
         There is at least one chunk, and the last is long enough to hold the table's foot.

@@ -56,6 +56,7 @@ _KIND = re.compile(
 _FOOT = 12  # the last rows, each of which is compared whatever its label
 _FAR = 2.5  # times the largest value above, which a doubling series does not reach
 _TOP = 4096  # the first rows, among which means above their groups are sought
+_TOP_CELLS = 2**22  # which are fewer in a table of thousands of columns
 _ENOUGH_MISSES = 50  # after which a label is known to be an ordinary one
 
 
@@ -135,6 +136,8 @@ class Ledger:
     def add(self, lines: pl.Series, numbers: list[pl.Series], labels: list[pl.Series]) -> None:
         """The next rows: their numeric columns, and the columns that could label them."""
         values = pl.DataFrame(numbers).to_numpy(order="fortran").T.astype(float, copy=False)
+        if infinite := np.isinf(values).any():  # it would seem to be the sum of anything
+            values = np.where(np.isinf(values), np.nan, values)
         unnamed, names = np.isnan(values[0]), pl.Series(dtype=pl.String).clear(len(lines))
         for cells in labels[::-1]:
             if (found := cells.str.contains(_LABEL)).any():
@@ -145,9 +148,11 @@ class Ledger:
         # The first row with no label, far down a table, may hold sums in other columns.
         self.alerted |= bool(self._top and not self._blanks and unnamed.any())
         rows = Numbered(lines.to_numpy(), values, names, unnamed)
-        if all(column.has_nulls() for column in numbers):
+        if infinite or all(column.has_nulls() for column in numbers):
             rows = rows.at(np.flatnonzero(~np.isnan(values).all(axis=0)))
-        if room := _TOP - (len(self._top.lines) if self._top else 0):
+        if room := min(_TOP, _TOP_CELLS // len(values)) - (
+            len(self._top.lines) if self._top else 0
+        ):
             top = rows.at(np.arange(min(room, len(rows.lines))))
             self._top = self._top.followed_by(top) if self._top else top
         # The last rows wait, since they may prove to be the foot.
