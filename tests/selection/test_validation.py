@@ -361,3 +361,16 @@ def test_each_refit_smears_with_its_sampling_weights(unit):
         means[held] = medians[held] * np.average((y / medians)[~held], weights=w[~held])
     expected = np.average((y - means) ** 2, weights=w)
     assert bh.cv(fit, folds="fold", scale="response").mse == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("terms", ["z + x + g", "z + x + two", "0 + z + g + x"])
+def test_a_search_is_validated_with_its_winners_smearing_groups(terms):
+    rng = np.random.default_rng(0)
+    (x, z, e), wide = rng.normal(size=(3, 600)), rng.random(600) < 0.5
+    y = np.exp(x / 2 + wide + e * np.where(wide, 1.2, 0.2))
+    table = {"x": x, "z": z, "y": y, "g": np.where(wide, "a", "b"), "two": 3 + 2 * wide}
+    found = bh.best_subsets(f"log(y) ~ {terms}", table)
+    assert "z" not in found.terms
+    assert found.best.smearing.by
+    of_search, of_fit = (bh.cv(each, folds=3, scale="response") for each in (found, found.best))
+    assert of_search.mse == pytest.approx(of_fit.mse)

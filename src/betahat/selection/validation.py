@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from betahat.data.source import as_names
 from betahat.design.folds import Folds, fold_columns
 from betahat.design.rows import Rows
@@ -16,6 +18,7 @@ from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit
 from betahat.fit.notes import SEARCHED
 from betahat.fit.scales import scale_of_errors
+from betahat.fit.smearing import Smearing
 from betahat.notes import Note, option
 from betahat.results import Titled
 from betahat.selection.clustered_folds import clustered_folds, clustered_split, stays_whole
@@ -148,7 +151,7 @@ def validate(
     lost: Counter[str] = Counter()
     own_loss = None if fit.least_squares or by_mse else require(fit.refit, "Validation").loss
     name = "deviance" if own_loss and fit.deviance_tests else "mse"
-    groups = fit.smearing if chosen.smeared and model is fit else None
+    groups = _smearing_groups(model, folds.rows) if chosen.smeared else None
     measure = ErrorMeasure(link, weighted, own_loss, groups)
     exactly = chosen.smeared and folds.n <= _MOST_SMEARED
     if model is fit and fit.least_squares and folds.leaves_one_out and not exactly:
@@ -188,6 +191,19 @@ def validate(
         n=round(float(total.n) / folds.repeats),
         scale="response" if link else "model",
     )
+
+
+def _smearing_groups(model: FitOrSearch, rows: Rows) -> Smearing | None:
+    """The fit's smearing, with its groups told from the columns of `rows`: a search has more."""
+    fit = fit_of(model)
+    if (smearing := fit.smearing) is None or model is fit:
+        return smearing
+    own, columns = smearing.membership, {name: j for j, name in enumerate(rows.design.names)}
+    membership = np.zeros((len(columns) + 2, own.shape[1]))
+    for j in np.flatnonzero(own[:-2].any(axis=1)):
+        membership[columns[fit.design.names[j]]] = own[j]
+    membership[-1] = own[-1] + rows.shift.by @ membership[:-1] - fit.solution.shift.by @ own[:-1]
+    return smearing._replace(membership=membership)
 
 
 def _cautions(model: FitOrSearch, folds: Folds, weighted: bool) -> Iterator[Note]:
