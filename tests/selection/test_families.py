@@ -222,3 +222,12 @@ def test_an_impossible_mean_gives_an_infinite_deviance(data):
     fit = bh.glm("y ~ a", costs, family="gamma", link="identity")
     assert bh.cv(fit, folds="fold").deviance == np.inf
     assert np.inf in [bh.holdout(fit, seed=seed).deviance for seed in range(6)]
+
+
+def test_counts_with_different_weights_are_not_ranked_by_their_likelihoods(data):
+    plain = bh.glm("poisson ~ a", data, family="poisson")
+    halved = plain.update(weights="0.5 + 0 * a")
+    assert halved.loglik == pytest.approx(plain.loglik / 2)
+    with pytest.raises(bh.BetahatError, match="counts with different weights"):
+        bh.rank(plain, halved)
+    assert bh.rank(halved, halved.update(". ~ 1"), folds=None).order == (0, 1)

@@ -135,7 +135,10 @@ def _criteria(
     ]
     # The rows themselves were compared, so it does not matter which condition chose them.
     if not comparable([each._replace(subset=None, restricted_to=None) for each in likelihoods]):
-        text = "The likelihoods are of different responses, so AIC and BIC do not compare."
+        text = (
+            "The likelihoods are of different responses, or of counts with different weights, so "
+            "AIC and BIC do not compare."
+        )
         if by != "cv":
             raise BetahatError(f"{text} Use " + option("by", "cv") + ".")
         notes.append(Note("likelihoods_differ", text))

@@ -19,7 +19,7 @@ from betahat.design.batch import Batch, Transform
 from betahat.design.binomial import event_label
 from betahat.design.demeaning import Demeaning
 from betahat.design.rows import Rows
-from betahat.design.weights import SAMPLING
+from betahat.design.weights import PRECISION, SAMPLING
 from betahat.display import Section
 from betahat.estimators.glm.absorbed import AbsorbedProblem, Coefficients, Iterate
 from betahat.estimators.glm.cone import Cone
@@ -234,7 +234,9 @@ class GLMFit(Fit):
                 "Compare models with `compare`, `anova` or `cv`.",
             )
         parameters = self.rank + self.absorbed_rank + self.infinite_rank + family.extra_parameters
-        of = self.design.response, self.n, "mass" if family.discrete else "density"
+        of: tuple[Any, ...] = self.design.response, self.n, "mass" if family.discrete else "density"
+        if family.discrete and self.weights and self.weight_type is PRECISION:
+            of += (self.weights.code,)  # these multiply each row's log-likelihood
         return Likelihood(
             self.maximum,
             parameters,
