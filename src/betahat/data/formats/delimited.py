@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.arrays import Indices
 from betahat.data.formats.dialect import find_separator, split_rows
-from betahat.data.formats.grid import LINE, Grid, Wanted
+from betahat.data.formats.grid import LINE, ColumnRequest, Grid
 from betahat.data.formats.layout import FOOT_ROWS, SAMPLE_ROWS, Row, find_footnotes, find_layout
 from betahat.data.formats.options import Options
 from betahat.data.formats.parsing import Parser, divided
@@ -69,7 +69,7 @@ class Delimited(Grid):
             if any(c.count(ending) < c.count(b"\n") or c[-1:] != b"\n" for c, _ in chunks):
                 self._name_late_columns()
 
-    def _cells(self, wanted: Wanted) -> Iterator[pl.DataFrame]:
+    def _cells(self, wanted: ColumnRequest) -> Iterator[pl.DataFrame]:
         parser, line = Parser(shown(self.path), self._layout, self._sep, wanted), self._layout.start
         footnotes: list[int] = []
 

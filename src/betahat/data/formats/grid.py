@@ -24,7 +24,7 @@ from betahat.data.formats.numerals import Notation, amounts, choose_notation, is
 from betahat.data.formats.options import Options
 from betahat.data.formats.plain import PlainNumbers
 from betahat.data.formats.streams import shown
-from betahat.data.formats.totals import Ledger
+from betahat.data.formats.totals import SummaryRowFinder
 from betahat.data.source import ROW_NAMES
 from betahat.data.spool import keep_in_memory
 from betahat.errors import BetahatError, suggestion
@@ -39,7 +39,7 @@ _LABEL_COLUMNS = 3
 Columns = dict[str, pl.Series]
 
 
-class Wanted(NamedTuple):
+class ColumnRequest(NamedTuple):
     """What a pass needs of the columns, by their positions.
 
     Attributes:
@@ -82,7 +82,7 @@ class Grid(DataFile):
         self._surveys: dict[str, CellSurvey] = {}
         self._plain = PlainNumbers()
         self._totals: list[int] | None = [] if options.totals == "keep" else None
-        self._ledger: Ledger | None = None
+        self._ledger: SummaryRowFinder | None = None
         self._remarks: dict[str, str] = {}  # notes that apply once a column is read
         self._held: tuple[Collection[str], list[Callable[[], pl.DataFrame]]] | None = None
 
@@ -90,7 +90,7 @@ class Grid(DataFile):
         return vars(self) | {"_held": None}
 
     @abstractmethod
-    def _cells(self, wanted: Wanted) -> Iterator[pl.DataFrame]:
+    def _cells(self, wanted: ColumnRequest) -> Iterator[pl.DataFrame]:
         """The columns by their positions, and `LINE`, in at least one piece with no empty rows.
 
         A column comes as floats only with the decimal mark that `_plain` has for it.
@@ -102,7 +102,7 @@ class Grid(DataFile):
         if not (unnamed := set(range(self._layout.width)).difference(columns.values())):
             return
         filled = pl.col(map(str, unnamed)).str.contains(r"\S").any()
-        found = pl.concat(piece.select(filled) for piece in self._cells(Wanted()))
+        found = pl.concat(piece.select(filled) for piece in self._cells(ColumnRequest()))
         late = [int(each.name) for each in found if each.any()]
         first = min([*late, *columns.values()], default=0)
         columns = {ROW_NAMES if at == first else f"V{at + 1}": at for at in late} | columns
@@ -133,7 +133,7 @@ class Grid(DataFile):
         only = {*kept, *more, *self._label_places} if self._skips_columns else ()
         numeric = {self._at[name] for name in (*self._numeric, *self._rules)} - text
         numeric &= kept | more | ends
-        for piece in self._cells(Wanted(text, kept, only, ends)):
+        for piece in self._cells(ColumnRequest(text, kept, only, ends)):
             piece = self._without_dividers(piece)
             if self._totals:
                 piece = piece.filter(~pl.col(LINE).is_in(self._totals))
@@ -204,7 +204,7 @@ class Grid(DataFile):
             self._plain.forget(gone)
             self._surveys, self._held = {}, None
 
-    def _screened(self, columns: Sequence[str], hold: Hold | None) -> Ledger | None:
+    def _screened(self, columns: Sequence[str], hold: Hold | None) -> SummaryRowFinder | None:
         """The ledger of a long file's few columns, or None if all of them must be compared.
 
         The other columns are compared in the first piece and the last, where a table's totals and
@@ -228,10 +228,10 @@ class Grid(DataFile):
         ends.close()
         return None if ledger.alerted or ends.alerted else ledger
 
-    def _new_ledger(self, columns: Sequence[str]) -> Ledger:
-        return Ledger(columns, self._options, shown(self.path), self.unit)
+    def _new_ledger(self, columns: Sequence[str]) -> SummaryRowFinder:
+        return SummaryRowFinder(columns, self._options, shown(self.path), self.unit)
 
-    def _enter(self, ledger: Ledger, piece: Columns) -> None:
+    def _enter(self, ledger: SummaryRowFinder, piece: Columns) -> None:
         numbers = [self._amounts(piece[self._at[name]]) for name in ledger.columns]
         labels = (piece[at] for at in self._label_places)
         ledger.add(piece[LINE], numbers, [each for each in labels if each.dtype == pl.String])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from betahat.arrays import Indices, Mask
 from betahat.data.formats.dialect import split_rows
-from betahat.data.formats.grid import LINE, Wanted
+from betahat.data.formats.grid import LINE, ColumnRequest
 from betahat.data.formats.layout import Layout, Row
 from betahat.data.formats.numerals import is_number
 from betahat.errors import BetahatError
@@ -35,7 +35,7 @@ class Parser:
     What it learns from one chunk only spares the later ones a failed attempt.
     """
 
-    def __init__(self, file: str, layout: Layout, sep: str, wanted: Wanted) -> None:
+    def __init__(self, file: str, layout: Layout, sep: str, wanted: ColumnRequest) -> None:
         self._file, self._layout, self._sep, self._wanted = file, layout, sep, wanted
         self._last, self._beyond = str(layout.width - 1), str(layout.width)
         self._not_plain = frozenset(wanted.as_text)

@@ -18,7 +18,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from betahat.data.formats.grid import LINE, Grid, Wanted
+from betahat.data.formats.grid import LINE, ColumnRequest, Grid
 from betahat.data.formats.layout import FOOT_ROWS, SAMPLE_ROWS, Row, find_footnotes, find_layout
 from betahat.data.formats.options import Options
 from betahat.data.formats.streams import archived, reading, shown
@@ -69,7 +69,7 @@ class Sheet(Grid):
         self.size = int(self._table.estimated_size())
         self._name_late_columns()
 
-    def _cells(self, wanted: Wanted) -> Iterator[pl.DataFrame]:
+    def _cells(self, wanted: ColumnRequest) -> Iterator[pl.DataFrame]:
         yield self._table
 
 

@@ -60,7 +60,7 @@ _TOP_CELLS = 2**22  # which are fewer in a table of thousands of columns
 _ENOUGH_MISSES = 50  # after which a label is known to be an ordinary one
 
 
-class Numbered(NamedTuple):
+class NumericRows(NamedTuple):
     """Rows of a table: their lines and numbers, labels that name a statistic, and blank labels."""
 
     lines: Indices
@@ -68,13 +68,13 @@ class Numbered(NamedTuple):
     labels: pl.Series
     unnamed: NDArray[np.bool_]
 
-    def at(self, rows: slice | Indices) -> Numbered:
-        return Numbered(
+    def at(self, rows: slice | Indices) -> NumericRows:
+        return NumericRows(
             self.lines[rows], self.values[:, rows], self.labels[rows], self.unnamed[rows]
         )
 
-    def followed_by(self, other: Numbered) -> Numbered:
-        return Numbered(
+    def followed_by(self, other: NumericRows) -> NumericRows:
+        return NumericRows(
             np.append(self.lines, other.lines),
             np.hstack([self.values, other.values]),
             pl.concat([self.labels, other.labels]),
@@ -83,7 +83,7 @@ class Numbered(NamedTuple):
 
 
 @dataclass
-class Namesakes:
+class NamedSummaryRows:
     """The rows whose labels name one statistic, either alone ("Total") or among other words.
 
     Attributes:
@@ -108,7 +108,7 @@ class Namesakes:
         return bool(self.kind in SUMS and large.any() and (self.alone or large.mean() >= 0.5))
 
 
-class Ledger:
+class SummaryRowFinder:
     """Takes a table's rows in order, and then says which are summaries.
 
     Attributes:
@@ -122,12 +122,12 @@ class Ledger:
         self._options, self._file, self._unit = options, file, unit
         self._none = self._data = ColumnSums.of(np.empty((len(columns), 0)))
         self._groups: dict[tuple[str, int], ColumnSums] = {}  # the data since each kind of summary
-        self._families: dict[tuple[str, bool], Namesakes] = {}
+        self._families: dict[tuple[str, bool], NamedSummaryRows] = {}
         self._ordinary: set[str] = set()
         self._depth, self._previous, self._blanks = 0, "", 0
-        self._waiting: Numbered | None = None
+        self._waiting: NumericRows | None = None
         self._first: tuple[int, Array] | None = None
-        self._top: Numbered | None = None
+        self._top: NumericRows | None = None
         self._heading, self._heading_gap = 0, np.inf  # how many rows the first one sums
         self._proved: set[int] = set()
         self._doubtful: set[int] = set()
@@ -147,7 +147,7 @@ class Ledger:
             unnamed = ~labels[0].str.contains(r"\S").fill_null(False).to_numpy()
         # The first row with no label, far down a table, may hold sums in other columns.
         self.alerted |= bool(self._top and not self._blanks and unnamed.any())
-        rows = Numbered(lines.to_numpy(), values, names, unnamed)
+        rows = NumericRows(lines.to_numpy(), values, names, unnamed)
         if infinite or all(column.has_nulls() for column in numbers):
             rows = rows.at(np.flatnonzero(~np.isnan(values).all(axis=0)))
         if room := min(_TOP, _TOP_CELLS // len(values)) - (
@@ -164,7 +164,7 @@ class Ledger:
         self._waiting = rows.at(slice(-_FOOT, None))
 
     @np.errstate(all="ignore")
-    def _take(self, rows: Numbered, foot: bool) -> None:
+    def _take(self, rows: NumericRows, foot: bool) -> None:
         lines, values, labels, unnamed = rows
         if not len(lines):
             return
@@ -227,7 +227,7 @@ class Ledger:
             return False
         kind, alone = str(found.lastgroup), found[0] == label.rstrip(":.")
         alone &= len(found[0]) > 3 or kind in ("total", "all", "mean")  # SD may be a state
-        family = self._families.setdefault((kind, alone), Namesakes(kind, alone, self._none))
+        family = self._families.setdefault((kind, alone), NamedSummaryRows(kind, alone, self._none))
         key = ("total" if kind in SUMS else kind, self._depth)
         chances = []
         for above in (self._groups.get(key, self._data), self._data):
@@ -347,7 +347,7 @@ class Ledger:
         return sorted(self._proved | doubtful)
 
     @np.errstate(all="ignore")
-    def check_last_row(self, earlier: Sequence[Ledger]) -> None:
+    def check_last_row(self, earlier: Sequence[SummaryRowFinder]) -> None:
         """Refuse a last row that sums this part of a table together with the earlier parts."""
         if self._waiting is None or not len(self._waiting.lines):
             return
@@ -359,7 +359,7 @@ class Ledger:
             if _sums_the_rest(row[np.isin(self.columns, shared)], reduce(ColumnSums.plus, sums)):
                 raise self._error(line, "holds the totals of all the parts", "Remove it.")
 
-    def _judge(self, family: Namesakes, foot: set[int], near_end: int) -> None:
+    def _judge(self, family: NamedSummaryRows, foot: set[int], near_end: int) -> None:
         hits, lines = family.hits, [*family.hits, *family.misses]
         sums, single, at_foot = family.kind in SUMS, len(lines) == 1, foot.issuperset(lines)
         long = self._data.n.max() > 2 * _FOOT
