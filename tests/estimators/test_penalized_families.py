@@ -182,3 +182,22 @@ def test_a_huge_column_of_a_wide_table_is_named():
     data = data.select("binomial", *names).with_columns(pl.col("x3") * 1e200)
     with pytest.raises(bh.BetahatError, match="`x3` are too large"):
         bh.lasso("binomial ~ .", data, family="binomial")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_step_that_overflows_is_taken_back_quietly():
+    rng = np.random.default_rng(299)
+    x, w, y = (
+        np.exp(3 * rng.normal(size=(3, 30))),
+        np.exp(3 * rng.normal(size=30)),
+        rng.poisson(8, 30),
+    )
+    table = dict(zip("abc", x, strict=True), w=w, y=y)
+    path = bh.lasso(
+        "y ~ 0 + a + b + c", table, family="poisson", weights="w", folds=None, n_lambdas=8
+    )
+    penalty = float(path.lambdas[-1])
+    beta = np.array([path.coef_at(penalty)[name] for name in "abc"])
+    scales = np.cov(x, aweights=w, bias=True).diagonal() ** 0.5
+    slopes = x @ (w * (y - np.exp(beta @ x))) / w.sum() / scales
+    assert slopes == pytest.approx(penalty * np.sign(beta), rel=1e-4)

@@ -99,6 +99,7 @@ class GeneralizedPaths:
             thetas, *deviances = (each for group in found for each in group)
         return thetas, ErrorCurve.of(self._folds, deviances, self._moments.weights)
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is taken back
     def _side_by_side(
         self, folds: range, penalties: Array, l1_ratio: float, advance: Callable[[float], None]
     ) -> dict[int, Array]:
