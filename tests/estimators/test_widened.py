@@ -113,3 +113,29 @@ def test_gls_near_its_least_correlation_keeps_one_degree_of_freedom():
         fit = bh.gls("y ~ t", data, correlation="exchangeable", group="g")
         fewest.append(np.min(fit.coefficients.df))
     assert min(fewest) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cluster": "firm"},
+        *({"cov": cov, "group": "firm", "time": "year"} for cov in ("DK", "HAC")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("effects", "indicators"),
+    [("firm + year", "C(firm) + C(year)"), ("firm[z] + year", "C(firm) * z + C(year)")],
+)
+def test_the_jackknife_estimates_absorbed_effects_again(options, effects, indicators, block_rows):
+    rng = np.random.default_rng(0)
+    firm, year = np.divmod(np.flatnonzero(rng.random(600) < 0.9), 20)
+    x, y = rng.normal(size=(2, 30, 20)).cumsum(2).cumsum(2)[:, firm, year]  # so the blocks are 4
+    z, w = rng.uniform(1, 2, (2, len(x)))
+    firm = np.maximum(firm, 8) if "cluster" in options else firm  # so that one dominates
+    data = {"firm": firm, "year": year, "x": x, "y": y, "z": z, "w": w}
+    block_rows(128)
+    absorbed = bh.lm(f"y ~ x | {effects}", data, weights="w", **options)
+    spelled = bh.lm(f"y ~ x + {indicators}", data, weights="w", **options)
+    assert "jackknife" in absorbed.covariance.description
+    ends = ["conf_low", "conf_high"]
+    assert_allclose(absorbed.table[ends].row(0), spelled.table[ends].row(1), rtol=1e-6)

@@ -67,22 +67,26 @@ def weights_only(rows: Rows) -> bool:
 
 
 class WithEffects:
-    """Orthonormal columns for X and the effects together, for CR2. It stands in for a `Rotation`.
+    """Orthonormal columns for X and the effects together. It stands in for a `Rotation`.
 
-    Without weights, an effect that is nested in the clusters changes nothing and can be left out
-    (Pustejovsky and Tipton 2018, theorem 2). That is done for the largest, whose levels are
-    then unlimited.
+    Without weights, an effect that is nested in the clusters changes nothing in CR2 and can be left
+    out (Pustejovsky and Tipton 2018, theorem 2). Given a `cluster`, that is done for the largest,
+    whose levels are then unlimited.
 
     Attributes:
         indicators: How many of the largest effect's columns are kept.
+        columns_to_a_level: That effect's indicator and slopes.
     """
 
-    def __init__(self, rows: Rows, found: Demeaning, solution: Solution, cluster: str) -> None:
+    def __init__(
+        self, rows: Rows, found: Demeaning, solution: Solution, cluster: str | None
+    ) -> None:
         self._found, self._basis, system = found, solution.basis, found.system
         plain = rows.frame_spec.weights is None or not weights_only(rows)
-        omitted = plain and found.nested_in(rows, cluster)[system.first]
+        omitted = plain and cluster and found.nested_in(rows, cluster)[system.first]
         self.indicators = 0 if omitted else system.own[system.first][..., 0].size
-        self._clusters, self._n = len(rows.groups[cluster]), found.counts.used
+        self.columns_to_a_level = system.own[system.first].shape[1]
+        self._clusters, self._n = len(rows.groups[cluster]) if cluster else 1, found.counts.used
 
     @property
     def levels(self) -> int:

@@ -55,7 +55,7 @@ class Meat:
             coded = {term: coordinates[:, term] for term in terms if term[0] not in design.dense_at}
         return Rotation(self.solution.basis, coded)
 
-    def with_effects(self, cluster: str) -> WithEffects | None:
+    def with_effects(self, cluster: str | None) -> WithEffects | None:
         """Orthonormal columns that span any absorbed effects too."""
         found = demeaning_of(self.rows)
         return WithEffects(self.rows, found, self.solution, cluster) if found else None
