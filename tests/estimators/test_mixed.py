@@ -228,6 +228,9 @@ def test_a_boundary_is_a_fit_with_a_note():
     assert_allclose(fit.table["conf_low"], plain.table["conf_low"])
     (note,) = fit.notes
     assert note.code == "boundary" and "(1 | g)" in note.remedy and fit.random["g"][0, 0] < 1e-30
+    careful = fit.update(df="kenward-roger")
+    assert careful.table["conf_low"][0] < fit.table["conf_low"][0]
+    assert "kenward-roger" in note.remedy and "kenward-roger" not in careful.notes[0].remedy
     g, x = np.divmod(np.arange(60), 4)
     data = {"g": g, "x": x, "y": np.sin(g) * (1 + x) + np.take([1, -1, -1, 1], x) * np.cos(g)}
     fit = bh.lmm("y ~ x + (x | g)", data)

@@ -17,7 +17,7 @@ from betahat.estimators.mixed.effects import RandomEffects
 from betahat.estimators.mixed.search import MixedOptimum
 from betahat.estimators.mixed.uncertainty import profile_interval
 from betahat.formula.terms import Formula
-from betahat.notes import Note
+from betahat.notes import Note, option
 
 _ZERO = 1e-8  # an interval's end, as a share of the other
 
@@ -100,8 +100,13 @@ def profile_intervals(
     return np.vstack([ends, sigma * np.sqrt(ratios)])
 
 
-def boundary_notes(factors: Sequence[GroupingFactor], optimum: MixedOptimum) -> Iterator[Note]:
-    """A note for each term whose covariance is singular, which names what to drop; and for σ."""
+def boundary_notes(
+    factors: Sequence[GroupingFactor], optimum: MixedOptimum, *, taken_as_known: bool
+) -> Iterator[Note]:
+    """A note for each term whose covariance is singular, which names what to drop; and for σ.
+
+    A variance of zero is `taken_as_known` by Satterthwaite's degrees of freedom.
+    """
     if optimum.deviance.fits_every_row(optimum.evaluation.psi):
         yield Note(
             "no_errors",
@@ -117,7 +122,10 @@ def boundary_notes(factors: Sequence[GroupingFactor], optimum: MixedOptimum) -> 
         if not rank:
             of = "" if not term.terms else f" in {', '.join(f'`{name}`' for name in term.names)}"
             text = f"The variance between the groups of `{group}`{of} is estimated at zero."
-            remedy = f"The fit is valid, and the same as one without `{written}`."
+            remedy = f"The estimates are the same as without `{written}`."
+            if taken_as_known:
+                remedy += " So are the intervals, which with few groups may be too narrow: "
+                remedy += option("df", "kenward-roger") + " allows for the error in that zero."
         else:
             how = "with a correlation of ±1" if len(term.names) == 2 else "as perfectly correlated"
             text = f"The effects that vary with `{group}` are estimated {how}."

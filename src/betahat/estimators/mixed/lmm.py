@@ -106,7 +106,7 @@ def lmm(
         profiled=ends,
         refitter=Refitter(rows, factors, optimum.evaluation.psi, reml),
         notes=[
-            *boundary_notes(factors, optimum),
+            *boundary_notes(factors, optimum, taken_as_known=df == "satterthwaite"),
             *_merged_intercepts(rows.design.formula, written),
         ],
     )
