@@ -336,6 +336,7 @@ def _nested(effect: EffectLevels, rows: Rows, cluster: str) -> Indices | None:
         return effect.part_codes()[effect.effect.columns.index(cluster)]
     if len(effect.levels) < len(rows.groups[cluster]):
         return None
+    rows = rows.without_x()
     sums = rows.reduce(lambda batch: level_sums(effect, batch, [rows.group_codes(batch, cluster)]))
     means = sums.matrix().dense[0] / effect.levels.counts
 

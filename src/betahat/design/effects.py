@@ -99,7 +99,7 @@ class EffectLevels(NamedTuple):
 
 def effect_levels(rows: Rows) -> tuple[EffectLevels, ...]:
     """Those of the formula's effects. Combined columns take a pass, and so do slopes."""
-    found = list(_by_column(rows))
+    found, rows = list(_by_column(rows)), rows.without_x()
     if combined := [each for each in found if len(each.parts) > 1]:
         tallies = iter(rows.reduce(partial(_tally_cells, combined)))
         found = [

@@ -74,7 +74,7 @@ def at_a_bound(rows: Rows, effects: Sequence[EffectLevels], interior: Interior) 
         away = interior(batch)
         return [level_sums(each, batch, away) for each in effects]
 
-    return [(sums.matrix().dense == 0).any(axis=0) for sums in rows.reduce(measure)]
+    return [(sums.matrix().dense == 0).any(axis=0) for sums in rows.without_x().reduce(measure)]
 
 
 def _singletons(rows: Rows, effects: Sequence[EffectLevels]) -> list[Mask]:
@@ -93,7 +93,8 @@ def _singletons(rows: Rows, effects: Sequence[EffectLevels]) -> list[Mask]:
         ]
         return [level_sums(each, batch, columns) for each in effects]
 
-    sums = [each.matrix().dense.T.astype(np.int64, order="C") for each in rows.reduce(measure)]
+    found = rows.without_x().reduce(measure)
+    sums = [each.matrix().dense.T.astype(np.int64, order="C") for each in found]
     suspects = [[np.flatnonzero(each[:, -1] == 1)] for each in sums]
     while any(suspects):
         for f, own in enumerate(sums):
