@@ -273,6 +273,15 @@ def test_a_fits_time_orders_the_checks(n, group, block_rows):
     assert_allclose(shuffled, ordered, 1e-4, 1e-9)
 
 
+def test_a_panels_series_order_the_checks_under_driscoll_kraay_errors():
+    data = sound(300).with_columns(g=pl.col("t") // 50, t=pl.col("t") % 50, y="e")
+    ordered, shuffled = (
+        numbers(bh.lm("y ~ x", rows, cov="DK", time="t", group="g"))
+        for rows in (data, data.sample(fraction=1, shuffle=True, seed=1))
+    )
+    assert_allclose(shuffled, ordered, 1e-8, 1e-9)
+
+
 def test_correlation_left_in_a_stated_order_is_a_problem_that_the_advice_handles():
     e = sound(600)["e"].rolling_sum(2, min_samples=1).rolling_sum(2, min_samples=1)
     fit = bh.gls("y ~ x", sound(600).with_columns(y=e), correlation="ar1", time="t")

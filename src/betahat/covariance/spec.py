@@ -25,6 +25,7 @@ class Dependence(NamedTuple):
         modelled: Whether the estimator correlates rows, so that whitening mixes them.
         serial: Whether neighbours in time are taken to be correlated.
         lags: How many of them, if the user said.
+        series: The column that names a panel's series, even if they are not independent.
     """
 
     clusters: tuple[str, ...] = ()
@@ -33,6 +34,7 @@ class Dependence(NamedTuple):
     modelled: bool = False
     serial: bool = False
     lags: int | None = None
+    series: str | None = None
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -138,8 +140,9 @@ class CovarianceSpec(NamedTuple):
     def dependence(self) -> Dependence:
         """What this covariance allows for."""
         group = None if self.kind == "DK" else self.group  # under DK no series is independent
+        serial = self.kind in SERIAL
         return Dependence(
-            self.clusters, group, self.time, serial=self.kind in SERIAL, lags=self.lags
+            self.clusters, group, self.time, serial=serial, lags=self.lags, series=self.group
         )
 
     def check_source(self, source: Source) -> None:

@@ -135,7 +135,8 @@ class ResidualSummary(NamedTuple):
 
 def _places_in_time(fit: Fit, rows: Rows, time: str) -> Indices:
     """For each used row of the input, its place once they are sorted by group and then by time."""
-    groups = as_names(fit.dependence.group) or fit.dependence.clusters[:1]
+    dependence = fit.dependence
+    groups = as_names(dependence.group or dependence.series) or dependence.clusters[:1]
 
     def keys(batch: Batch) -> Array:
         codes = [rows.group_codes(batch, name) for name in groups]

@@ -14,7 +14,7 @@ from betahat.fit.capabilities import require
 from betahat.fit.fit import Fit, check_fit
 from betahat.linalg.factor import refactor
 from betahat.linalg.shift import Shift
-from betahat.notes import Note
+from betahat.notes import Advice, Note
 from betahat.results import Titled
 from betahat.wording import number
 
@@ -49,7 +49,9 @@ def importance(fit: Fit, *, seed: int = 0) -> Importance:
     """
     check_fit(fit, "importance")
     if not (squares := fit.least_squares):
-        instead = "Compare the terms with `anova`, or with standardised `intervals`."
+        instead = "Compare the terms with `anova`" + Advice(
+            ", or with standardised `intervals`.", "."
+        )
         squares = require(squares.because(squares.reason, instead), "`importance`")
     require(fit.unrounded, "`importance`")
     if not fit.df_model or fit.constant_response:

@@ -51,7 +51,7 @@ from betahat.fit.storage import fit_fields
 from betahat.formula.terms import Formula
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
-from betahat.notes import command, option
+from betahat.notes import Advice, command, option
 from betahat.results import Test, f_test
 from betahat.wording import number
 
@@ -265,7 +265,7 @@ class GLMFit(Fit):
     def least_squares(self) -> Unavailable:
         return NO_LEAST_SQUARES.because(
             "a generalised linear model maximises a likelihood",
-            "Use `anova`, `intervals` or "
+            Advice("Use `anova`, `intervals` or ", "Use `anova` or ")
             + command("what_if")
             + " on this fit, or `bootstrap` it.",
         )

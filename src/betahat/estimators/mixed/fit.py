@@ -40,6 +40,7 @@ from betahat.fit.multilevel import Multilevel
 from betahat.fit.storage import fit_fields
 from betahat.formula.syntax import Node
 from betahat.linalg.solution import Solution
+from betahat.notes import command
 from betahat.wording import counted, listing, percent
 
 _LEAST_SHARE = 1e-6  # of an error's variance, that is left to its residual
@@ -129,7 +130,10 @@ class MixedFit(ProfiledFit):
 
     @property
     def least_squares(self) -> Unavailable:
-        return NO_LEAST_SQUARES.because("a mixed model has errors at more than one level")
+        return NO_LEAST_SQUARES.because(
+            "a mixed model has errors at more than one level",
+            "Fit it with " + command("lm") + ", with factor(g) in place of each random term.",
+        )
 
     @property
     def refit(self) -> Refit | Unavailable:
