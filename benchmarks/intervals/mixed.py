@@ -8,6 +8,7 @@ from intervals.correlated import groups
 
 INTERCEPTS, SLOPES = "y ~ x + (1 | g)", "y ~ x + (x | g)"
 UNEVEN = [3, 30, 8, 5, 20, 12]
+FEW = groups([3, 40, 8, 20, 5], 2, 0.5)
 
 
 def lines(rng):
@@ -41,6 +42,13 @@ SETTINGS = [
     setting("`lmm`", "4 groups of 10", groups([10] * 4, 2), slope(INTERCEPTS)),
     setting("`lmm`", "6 groups of 3 to 30", groups(UNEVEN, 3), slope(INTERCEPTS)),
     setting("`lmm`", "the same, weakly correlated", groups(UNEVEN, 3, 0.3), slope(INTERCEPTS)),
+    setting("`lmm`", "5 groups of 3 to 40, weakly correlated", FEW, slope(INTERCEPTS)),
+    setting(
+        "`lmm`, Kenward–Roger",
+        "5 groups of 3 to 40, weakly correlated",
+        FEW,
+        slope(INTERCEPTS, df="kenward-roger"),
+    ),
     setting(
         "`lmm`, Kenward–Roger",
         "6 groups of 3 to 30",
