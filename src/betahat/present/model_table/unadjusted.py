@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
-from betahat.errors import BetahatError, BetahatWarning
+from betahat.errors import BetahatError, without_warnings
 from betahat.fit.fit import Fit
 from betahat.inference.marginal.axes import Predictors
 from betahat.notes import Note
@@ -30,8 +29,7 @@ def one_predictor_fits(fit: Fit) -> list[Fit]:
     fits = []
     for own in dict.fromkeys(frozenset(names) for names in terms.values() if len(names) == 1):
         dropped = "".join(f" - {code}" for code, names in terms.items() if names != own)
-        with warnings.catch_warnings():  # the full fit has given them
-            warnings.simplefilter("ignore", BetahatWarning)
+        with without_warnings():
             fits.append(fit.update(f". ~ .{dropped}"))
     return fits
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from warnings import catch_warnings
 
 import numpy as np
 import polars as pl
@@ -28,7 +27,13 @@ from betahat.design.prepare import (
 from betahat.design.rows import Rows
 from betahat.design.weights import weight_type_of
 from betahat.display import Section
-from betahat.errors import BetahatError, BetahatWarning, check_choice, check_fraction, warn
+from betahat.errors import (
+    BetahatError,
+    check_choice,
+    check_fraction,
+    warn,
+    without_warnings,
+)
 from betahat.estimators.glm.auxiliary import family_model
 from betahat.fit.combination import Combinations
 from betahat.formula.design import Design
@@ -303,7 +308,7 @@ def _as_in_lm(
     crude, std_errors, df = with_terms(rows, own, rows.design.formula.intercept), [], []
     for each, fit in ((crude, least_squares(crude)[0]), (rows, solution)):
         scores = Scores(each, fit, degrees.n, least_squares_scores(fit), None, degrees.counts_rank)
-        with catch_warnings(action="ignore", category=BetahatWarning):  # `adjust` gives its own
+        with without_warnings():  # `adjust` gives its own
             covariance = estimate_covariance(spec, scores)[0]
         effects = Combinations.of(exposure_contrasts(each, variables)[0], fit, covariance)
         std_errors.append(effects.std_error)
