@@ -10,7 +10,7 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.covariance.covariance import Covariance
 from betahat.design.batch import Batch
-from betahat.design.demeaning import MOST_EXACT, Demeaning, demeaning_of
+from betahat.design.demeaning import MOST_EXACT, Demeaning, demeaning_of, effect_values
 from betahat.design.rows import Rows
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
@@ -47,7 +47,7 @@ def with_level_error(
     found, undefined = demeaning_of(rows), covariance.undefined
     if found is None or undefined is None or not solution.rank:
         return covariance
-    values, squares = [each @ -solution.theta[:, None] for each in found.coefficients], 0.0
+    values, squares = effect_values(found.coefficients, solution.theta), 0.0
     for name in clusters:
         for f, codes in enumerate(found.clusters_of_levels(rows, name)):
             if codes is not None:

@@ -226,6 +226,11 @@ def within_least_squares(rows: Rows) -> tuple[Solution, RowCounts]:
     return Solution.of(factor, rows.shift), last.counts
 
 
+def effect_values(coefficients: Sequence[Array], theta: Array) -> list[Array]:
+    """Each effect's estimates about their mean, as levels × its columns × 1."""
+    return [each @ -theta[:, None] for each in coefficients]
+
+
 def effects_on(
     effects: Sequence[EffectLevels], coefficients: Sequence[Array], batch: Batch
 ) -> Array:
@@ -305,10 +310,18 @@ def _solved(system: Absorption, sums: Sequence[Array]) -> list[Array]:
     """The effects' coefficients for columns with these `sums`, less each effect's mean."""
     means = sums[0][:, 0].sum(axis=0) / sums[0][:, 0, 0].sum()
     solved = system.solve([each - each[..., :1] * means for each in sums])
-    for alpha, own in zip(solved, system.own, strict=True):
-        alpha[:, 0] -= own[:, 0].ravel() @ _flat(alpha) / own[:, 0, 0].sum()
-        alpha[own[:, 0, 0] == 0] = 0  # a level that a refit leaves out has the mean effect
+    centre_effects(solved, system)
     return solved
+
+
+def centre_effects(coefficients: Sequence[Array], system: Absorption) -> list[Array]:
+    """Take each effect's weighted mean from it, in place, and return those means."""
+    means = []
+    for alpha, own in zip(coefficients, system.own, strict=True):
+        means.append(own[:, 0].ravel() @ _flat(alpha) / own[:, 0, 0].sum())
+        alpha[:, 0] -= means[-1]
+        alpha[own[:, 0, 0] == 0] = 0  # a level that a refit leaves out has the mean effect
+    return means
 
 
 def _dependence(r: Array, noise: Array) -> Array | None:

@@ -15,7 +15,13 @@ from betahat.arrays import Array
 from betahat.data.levels import levels_from_saved, levels_to_saved
 from betahat.data.saved import Saved, check_field
 from betahat.design.batch import Batch
-from betahat.design.demeaning import MOST_EXACT, Demeaning, effects_leverage, effects_on
+from betahat.design.demeaning import (
+    MOST_EXACT,
+    Demeaning,
+    effect_values,
+    effects_leverage,
+    effects_on,
+)
 from betahat.design.effects import EffectLevels
 from betahat.formula.design import Design
 from betahat.linalg.matrix import Matrix
@@ -79,7 +85,7 @@ class Absorbed:
 
     def values(self, theta: Array) -> list[Array]:
         """Each effect's estimates about their mean, as levels × its columns × 1."""
-        return [each @ -theta[:, None] for each in self.coefficients]
+        return effect_values(self.coefficients, theta)
 
     def on(self, batch: Batch, theta: Array) -> Array:
         """What the effects add to each row's Xβ."""

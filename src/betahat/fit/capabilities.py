@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.arrays import Array, Mask
 from betahat.design.batch import Batch
-from betahat.design.demeaning import Demeaning, effects_on
+from betahat.design.demeaning import Demeaning, effect_values, effects_on
 from betahat.errors import BetahatError
 from betahat.linalg.solution import Solution
 from betahat.notes import command
@@ -108,7 +108,7 @@ class Refit(NamedTuple):
         if self.absorb is None:
             return self.solve(multiples), None
         solution, found = self.absorb(multiples)
-        values = [each @ -solution.theta[:, None] for each in found.coefficients]
+        values = effect_values(found.coefficients, solution.theta)
         return solution, lambda batch: effects_on(found.effects, values, batch)[0]
 
 

@@ -26,7 +26,7 @@ from betahat.linalg.semidefinite import (
     Operator,
     banded_inverse,
     conjugate_gradients,
-    inverse_root,
+    pivoted_inverse_root,
     refinement,
 )
 
@@ -119,7 +119,7 @@ class Absorption:
     @cached_property
     def root(self) -> Array:
         """G, dense, such that GGᵀ is a generalised inverse of S."""
-        return inverse_root(self._whole().toarray()) if self.size else np.empty((0, 0))
+        return pivoted_inverse_root(self._whole().toarray()) if self.size else np.empty((0, 0))
 
     @cached_property
     def _diagonal(self) -> Array:

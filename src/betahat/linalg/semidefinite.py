@@ -18,7 +18,7 @@ _ROUNDING = 20 * EPSILON
 _MOST_WORK, _MOST_FILL = 5e10, 1e8
 
 
-def inverse_root(s: Array) -> Array:
+def pivoted_inverse_root(s: Array) -> Array:
     """G, with as many columns as S has rank, such that GGᵀ is a generalised inverse of S."""
     if s.diagonal().max(initial=0) <= NULL_PIVOT:
         return np.zeros((len(s), 0))

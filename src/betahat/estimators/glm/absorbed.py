@@ -15,7 +15,7 @@ from betahat.arrays import Array, Mask
 from betahat.data.block import Block
 from betahat.data.parallel import add, thread_map
 from betahat.design.batch import Batch
-from betahat.design.demeaning import Demeaning, effects_on, within_least_squares
+from betahat.design.demeaning import Demeaning, centre_effects, effects_on, within_least_squares
 from betahat.design.effects import EffectLevels, level_sums
 from betahat.design.rows import Rows
 from betahat.design.singletons import at_a_bound, informative, keeping
@@ -67,11 +67,8 @@ class Iterate(NamedTuple):
         A level that a refit leaves out gets that mean, and nothing of the value it started from.
         """
         theta, values = at.theta.copy(), [each.copy() for each in at.values]
-        for alpha, own in zip(values, self.demeaning.system.own, strict=True):
-            mean = own[:, 0].ravel() @ alpha.ravel() / own[:, 0, 0].sum()
-            theta[0] += mean
-            alpha[:, 0] -= mean
-            alpha[own[:, 0, 0] == 0] = 0
+        for mean in centre_effects(values, self.demeaning.system):
+            theta[0] += mean.item()
         return self._replace(at=Coefficients(theta, values), point=self.point._replace(theta=theta))
 
     def absorbed(self) -> Demeaning:
