@@ -11,7 +11,7 @@ from scipy import optimize
 from scipy.special import expit
 
 import betahat as bh
-from betahat.estimators.glm import auxiliary
+from betahat.estimators.glm import response
 from betahat.questions.causal.estimators import Study
 from betahat.questions.causal.matching import matching
 
@@ -137,9 +137,9 @@ def test_each_estimator_recovers_the_effect_with_covering_intervals(method, esti
 def test_starting_from_a_sample_of_the_rows_changes_no_propensity(rare, monkeypatch):
     """The sample has none of the rows with g = 1, and the last term separates some rows."""
     data, formula = observed(40_000).with_columns(a0=pl.col("a") == 0), f"y ~ x + z {rare}"
-    monkeypatch.setattr(auxiliary, "_SAMPLE_ROWS", 2500)
+    monkeypatch.setattr(response, "_FEWEST_ROWS", 2500)
     sampled = effect(data, "ipw", formula, estimand="ATT")
-    monkeypatch.setattr(auxiliary, "_SAMPLE_ROWS", 40_000)
+    monkeypatch.setattr(response, "_FEWEST_ROWS", 40_000)
     plain = effect(data, "ipw", formula, estimand="ATT")
     assert_allclose(sampled.propensity, plain.propensity, 1e-9)
     assert_allclose(numbers(sampled), numbers(plain), 1e-6)

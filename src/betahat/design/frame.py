@@ -104,6 +104,10 @@ class Frame(NamedTuple):
         used = rows if self.used is None else self.used[rows]
         return Frame(used, values, weights, RowCounts(len(rows)), copies)
 
+    def offset(self, offsets: Sequence[Node]) -> Any:
+        """The sum of a formula's offsets on these rows, or the number 0 if it has none."""
+        return sum(self.values[node.code] for node in offsets)
+
 
 class FrameSpec(NamedTuple):
     """What a model reads from each row. A row that lacks any of it is dropped.

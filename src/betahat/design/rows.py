@@ -176,10 +176,15 @@ class Rows:
         """What each row counts for in an average over rows. Precisions and trials do not count."""
         if self.frame_spec.weight_type is not SAMPLING:
             return np.ones(batch.n) * batch.copies
+        sizes = self.trials(batch)
+        return batch.weights if sizes is None else batch.weights / sizes
+
+    def trials(self, batch: Batch) -> Array | None:
+        """Each row's successes and failures together; None unless the response is a `cbind`."""
         if not (count := trials(self.design.formula.response)):
-            return batch.weights
+            return None
         sizes = evaluate_numbers(count, batch.block, self.design.learned)
-        return np.asarray(batch.weights / sizes[batch.positions() - batch.block.start])
+        return sizes if batch.frame.used is None else sizes[batch.frame.used]
 
     def reading(self, names: Sequence[str] = (), keep: Sequence[str] = ()) -> Rows:
         """The same rows, with more columns in each block, and `keep` carried into its tables."""

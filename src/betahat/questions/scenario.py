@@ -173,7 +173,7 @@ class ScenarioEffect:
 
     def observed(self, batch: Batch) -> Matrix:
         """A batch of the fit's own rows as they are predicted: with no response but the offsets."""
-        offsets = sum(batch.frame.values[node.code] for node in self._fit.design.formula.offsets)
+        offsets = batch.frame.offset(self._fit.design.formula.offsets)
         return batch.matrix.with_response(0.0 - offsets - self._fit.solution.shift.by[-1])
 
     def totals(

@@ -129,7 +129,7 @@ class FoldFits:
             if each == repeat:
                 shifted += effects(batch) * (dealt == fold)
         rows = self.folds.rows
-        offset = sum(batch.frame.values[node.code] for node in rows.design.formula.offsets)
+        offset = batch.frame.offset(rows.design.formula.offsets)
         eta = shifted + (offset + rows.shift.by[-1])
         if self._limits:
             eta = np.where(np.isinf(limits := self._limits(batch)), limits, eta)

@@ -18,7 +18,8 @@ from betahat.design.rows import Rows
 from betahat.estimators.glm.families import family_and_link
 from betahat.estimators.glm.model import GLMSpec, Observations, observations
 from betahat.estimators.glm.newton import GLMProblem
-from betahat.estimators.glm.response import scan_response
+from betahat.estimators.glm.response import sample_size, scan_response
+from betahat.estimators.glm.separation import at_limits
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.estimators.glm.submodels import Submodel, Submodels
 from betahat.fit.links import generalized_link
@@ -26,9 +27,6 @@ from betahat.linalg.matrix import Matrix
 from betahat.linalg.shift import Shift
 
 __all__ = ["FamilyFit", "FamilyModel", "Predictions", "Submodel", "family_model"]
-
-# A long table's fit starts from a sample with this many rows a column, and no fewer in all.
-_SAMPLE_ROWS_A_COLUMN, _SAMPLE_ROWS = 200, 20_000
 
 
 class Predictions(NamedTuple):
@@ -61,11 +59,7 @@ class FamilyFit:
 
     def limits(self, matrix: Matrix) -> Array:
         """That part: ±∞ in a separated row, and 0 in any other."""
-        limits = np.zeros(matrix.n)
-        for separation in reversed(self._maximum.separations):
-            own = separation.rows(matrix)
-            limits[own] = np.copysign(np.inf, matrix.dot(separation.direction)[own])
-        return limits
+        return at_limits(0.0, self._maximum.separations, matrix)
 
     def predict(self, matrix: Matrix, offset: Any) -> Predictions:
         family, link = self._maximum.model
@@ -133,7 +127,7 @@ class FamilyModel:
         def passes(measure: Callable[[Observations], Any]) -> Any:
             return in_blocks(lambda at: measure(rows.take(at)), n, len(matrix.dense))
 
-        stride = n // max(_SAMPLE_ROWS_A_COLUMN * matrix.width, _SAMPLE_ROWS)
+        stride = n // sample_size(matrix.width)
         sample = rows.take(np.arange(0, n, stride)) if stride > 3 else None
         shift = shift._replace(by=np.append(shift.by[:-1], 0))
         return FamilyFit(solve(GLMProblem(self._model, passes, shift), sample=sample))

@@ -16,7 +16,7 @@ from scipy.linalg import qr
 from betahat.arrays import Array, Mask
 from betahat.data.summaries import Gathered
 from betahat.estimators.glm.model import Observations, Pass
-from betahat.estimators.glm.separation import Separation
+from betahat.estimators.glm.separation import Separation, separating_moves
 from betahat.linalg.matrix import Matrix
 from betahat.linalg.solution import Solution
 
@@ -74,9 +74,8 @@ def find_cone(passes: Pass, separations: Sequence[Separation], limit: Solution) 
         return rows[qr(places / _sizes(places, axis=1), mode="r", pivoting=True)[1][: len(places)]]
 
     def measure(rows: Observations) -> Gathered[Array]:
-        matrix, moves = rows.matrix.with_response(0), np.zeros(rows.matrix.n)
-        for separation in reversed(separations):
-            moves = np.where(separation.rows(matrix), matrix.dot(separation.direction), moves)
+        matrix = rows.matrix.with_response(0)
+        moves = separating_moves(separations, matrix)
         moved = np.flatnonzero(moves)
         matrix, found = matrix.take(moved).scaled(1 / moves[moved]), np.empty((0, matrix.width))
         distinct = np.unique(matrix.dot(mixture).astype(np.float32), return_index=True)[1]

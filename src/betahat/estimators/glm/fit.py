@@ -27,7 +27,7 @@ from betahat.estimators.glm.families import NegativeBinomial
 from betahat.estimators.glm.incidental import SHORT, corrected
 from betahat.estimators.glm.model import GLMSpec, model_from_saved, observations, passes_over
 from betahat.estimators.glm.newton import GLMProblem
-from betahat.estimators.glm.separation import Separation, separated
+from betahat.estimators.glm.separation import Separation, at_limits, separated
 from betahat.estimators.glm.solve import Maximum, solve
 from betahat.fit.absorbed import Absorbed
 from betahat.fit.capabilities import (
@@ -201,9 +201,8 @@ class GLMFit(Fit):
         """Infinite in the fit's own separated rows. The response is left out, as it may be huge."""
         formula = self.design.formula._replace(response=None)
         eta = observations(formula, batch).eta(self.solution.theta) + self.added_effects(batch)
-        for separation in reversed(self.separations if rows is self.rows else ()):
-            limit = np.copysign(np.inf, batch.matrix.dot(separation.direction))
-            eta = np.where(separation.rows(batch.matrix), limit, eta)
+        if self.separations and rows is self.rows:
+            return at_limits(eta, self.separations, batch.matrix)
         return eta
 
     def weighted_residuals(self, batch: Batch, whitened: Matrix) -> Residuals:

@@ -62,7 +62,7 @@ Pass = Callable[[Callable[[Observations], Any]], Any]
 
 def observations(formula: Formula, batch: Batch) -> Observations:
     values, weights = batch.frame.values, batch.frame.weights
-    offset = sum(values[node.code] for node in formula.offsets)
+    offset = batch.frame.offset(formula.offsets)
     y = values[formula.response.code] if formula.response else np.zeros(batch.n)
     return Observations(batch.matrix, y, offset, 1.0 if weights is None else weights, batch.copies)
 

@@ -8,12 +8,10 @@ import numpy as np
 
 from betahat.data.summaries import Gathered
 from betahat.design.batch import Batch
-from betahat.design.binomial import trials
 from betahat.design.frame import RowCounts
 from betahat.design.rows import Rows
 from betahat.estimators.glm.families import Family
 from betahat.estimators.glm.model import Observations, check_response, observations
-from betahat.formula.evaluate import evaluate_numbers
 from betahat.linalg.matrix import stack
 
 # A sample has this many rows for each column, and is worth taking if it is at most this share.
@@ -58,23 +56,22 @@ def scan_response(rows: Rows, family: Family) -> ResponseSummary:
 
 def saturated_loglik(rows: Rows, family: Family, batch: Batch) -> float:
     """The part of a batch's log-likelihood that does not depend on the means."""
-    design = rows.design
-    each, count = observations(design.formula, batch), trials(design.formula.response)
-    sizes = (
-        evaluate_numbers(count, batch.block, design.learned)
-        if count
-        else each.weights / each.copies
-    )
-    if count and batch.frame.used is not None:
-        sizes = sizes[batch.frame.used]
+    each = observations(rows.design.formula, batch)
+    if (sizes := rows.trials(batch)) is None:
+        sizes = each.weights / each.copies
     with np.errstate(all="ignore"):
         return family.saturated(each.y, each.weights, sizes)
+
+
+def sample_size(columns: int) -> int:
+    """The rows of a sample from which a long table's fit can start."""
+    return max(_ROWS_A_COLUMN * columns, _FEWEST_ROWS)
 
 
 def _share(rows: Rows) -> float:
     if not (rows.source.in_memory and rows.source.height) or rows.design.formula.absorbed:
         return 0.0
-    wanted = max(_ROWS_A_COLUMN * len(rows.design.names), _FEWEST_ROWS)
+    wanted = sample_size(len(rows.design.names))
     share = min(wanted, _MOST_CELLS / rows.design.dense_width) / rows.source.height
     # Wide factors make the information cheap, and have levels that a sample would miss.
     return share if share <= _GREATEST_SHARE and isinstance(rows.design.dense_at, slice) else 0.0

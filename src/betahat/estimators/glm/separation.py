@@ -7,7 +7,7 @@ rows are *separated*. In the limit they are fitted exactly, and the rest give th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,6 +62,20 @@ def separated(separations: Iterable[Separation], matrix: Matrix) -> Mask:
     for separation in separations:
         found |= separation.rows(matrix)
     return found
+
+
+def separating_moves(separations: Sequence[Separation], matrix: Matrix) -> Array:
+    """How far the first direction that separates each row moves its η; 0 if none does."""
+    moves = np.zeros(matrix.n)
+    for separation in reversed(separations):
+        moves = np.where(separation.rows(matrix), matrix.dot(separation.direction), moves)
+    return moves
+
+
+def at_limits(eta: Array | float, separations: Sequence[Separation], matrix: Matrix) -> Array:
+    """η, with ±∞ in the separated rows."""
+    moves = separating_moves(separations, matrix)
+    return np.where(moves != 0, np.copysign(np.inf, moves), eta)
 
 
 def find_separation(problem: GLMProblem, point: LikelihoodAt, length: float) -> Separation | None:

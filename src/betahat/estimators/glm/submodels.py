@@ -91,7 +91,8 @@ class Submodels:
         theta[places] = solution.theta
         rank = found.separations[0].before.rank if found.separations else solution.rank
         if family not in self._saturated:
-            self._saturated[family] = self.rows.reduce(partial(saturated_loglik, self.rows, family))
+            measure = partial(saturated_loglik, self.rows, family)
+            self._saturated[family] = self.rows.without_x().reduce(measure)
         loglik = family.loglik(point.deviance, self._saturated[family], n, self.response.weight)
         estimated = point.pearson / (n - rank) if n > rank else math.nan
         dispersion = 1.0 if family.known_dispersion else estimated

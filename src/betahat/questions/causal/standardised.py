@@ -138,7 +138,7 @@ class Standardised:
 
     def _offset(self, batch: Batch) -> Array:
         offsets = self.settings.rows.design.formula.offsets
-        return sum((batch.frame.values[node.code] for node in offsets), np.zeros(batch.n))
+        return np.broadcast_to(batch.frame.offset(offsets), batch.n).astype(float)
 
     def _predict(self, batch: Batch, matrix: Matrix) -> Predictions:
         return self._fit.predict(matrix.columns(self._places), self._offset(batch))

@@ -194,7 +194,7 @@ def _mean_exposure(fit: Fit) -> float | None:
 
     def sums(batch: Batch) -> tuple[float, float]:
         weights = fit.averaging_weights(batch) * np.isfinite(fit.linear_predictor(rows, batch))
-        exposure = np.exp(sum(batch.frame.values[node.code] for node in offsets))
+        exposure = np.exp(batch.frame.offset(offsets))
         return float(weights @ exposure), float(weights.sum())
 
     total, weight = rows.counted().reduce(sums)
